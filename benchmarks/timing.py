@@ -1,0 +1,30 @@
+"""Ratios of two pieces of work, timed in turn so that both see the same machine."""
+
+import platform
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+
+def median_seconds(works: list[Callable[[], object]], repeats: int, warmup: int = 3) -> list[float]:
+    """The median time of each of `works`."""
+    times: list[list[float]] = [[] for _ in works]
+    for _ in range(warmup + repeats):
+        for work, record in zip(works, times, strict=True):
+            start = time.perf_counter()
+            work()
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
+            record.append(time.perf_counter() - start)
+    return [statistics.median(record[warmup:]) for record in times]
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    name = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.processor())
+    capability = torch.backends.cpu.get_cpu_capability()
+    return f"{name} ({capability}), {torch.get_num_threads()} threads, torch {torch.__version__}"

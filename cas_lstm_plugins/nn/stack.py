@@ -1,0 +1,75 @@
+"""Recurrent layers on top of each other, reading in one direction."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cas_lstm_plugins.errors import UserError, unknown_choice
+from cas_lstm_plugins.nn.layer import RecurrentLayer, check_lambda
+from cas_lstm_plugins.ops import recurrent
+from cas_lstm_plugins.ops.backends import BACKENDS
+from cas_lstm_plugins.ops.recurrent import State
+
+CELLS = ("lstm", "cas")
+
+
+class RecurrentStack(nn.Module):
+    """The stack behind every recurrent model here. Its arguments are those of `CASLSTM`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int,
+        *,
+        cell: str,
+        lam: float | str,
+        residual: bool,
+        dropout: float,
+        bias: bool = True,
+        backend: str = "auto",
+        **factory: Any,
+    ) -> None:
+        super().__init__()
+        for name, size in (("input_size", input_size), ("hidden_size", hidden_size), ("num_layers", num_layers)):
+            if size < 1:
+                raise UserError(f"{name} is {size}; it must be at least 1.")
+        if not 0 <= dropout <= 1:
+            raise UserError(f"dropout is {dropout}; it must be a probability from 0 to 1.")
+        if cell not in CELLS:
+            raise unknown_choice("cell", cell, CELLS)
+        if backend not in ("auto", *BACKENDS):
+            raise unknown_choice("back end", backend, ("auto", *BACKENDS))
+        lam = check_lambda(lam)
+        self.residual, self.dropout, self.backend = residual, dropout, backend
+        layers = [RecurrentLayer(input_size, hidden_size, None, False, bias, **factory)]
+        for _ in range(num_layers - 1):
+            layers.append(RecurrentLayer(hidden_size, hidden_size, lam if cell == "cas" else None, True, bias, **factory))
+        self.layers = nn.ModuleList(layers)
+
+    def _weights(self) -> list[recurrent.LayerWeights]:
+        return [layer.weights() for layer in self.layers if isinstance(layer, RecurrentLayer)]
+
+    def _climb(self, x: Tensor, states: Sequence[State], layers: Sequence[recurrent.Step]) -> tuple[Tensor, list[State]]:
+        """The wiring between layers, the same for a whole sequence as for one step."""
+        results = [layers[0](x, None, states[0])]
+        x = results[0][0]
+        for layer, state in zip(layers[1:], states[1:], strict=True):
+            results.append(layer(F.dropout(x, self.dropout, self.training), results[-1][1], state))
+            x = x + results[-1][0] if self.residual else results[-1][0]
+        return x, results
+
+    def forward(self, x: Tensor, states: Sequence[State], batch_sizes: Sequence[int]) -> tuple[Tensor, list[State]]:
+        """Packed x [N, m] and each layer's initial (h, c) [B, d] -> output [N, d] and each layer's (h, c) [N, d]."""
+
+        def over_sequence(weights: recurrent.LayerWeights) -> recurrent.Step:
+            return lambda x, below, state: recurrent.scan(x, below, state, weights, batch_sizes, self.backend)
+
+        return self._climb(x, states, [over_sequence(weights) for weights in self._weights()])
+
+    def stepper(self, steps: int, rows: int) -> Callable[[Tensor, Sequence[State]], tuple[Tensor, list[State]]]:
+        """`forward` for one step at a time, with N = B = `rows`, good for `steps` calls."""
+        layers = [recurrent.stepper(weights, steps, rows, self.backend) for weights in self._weights()]
+        return lambda x, states: self._climb(x, states, layers)

@@ -1,0 +1,61 @@
+"""One LSTM or cell-aware layer, over a whole packed batch or a step at a time.
+
+Shapes: B sequences, N = their total length, m input units, d hidden units. Rows are packed as in
+`torch.nn.utils.rnn.PackedSequence`: step after step, longest sequence first. States are at least float32.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from cas_lstm_plugins.ops.backends import choose_backend
+from cas_lstm_plugins.ops.linear import stepwise_linear
+from cas_lstm_plugins.ops.precision import widened
+from cas_lstm_plugins.ops.recurrent import reference
+from cas_lstm_plugins.ops.recurrent.fused_scan import fused_scan
+from cas_lstm_plugins.ops.recurrent.fused_update import fused_update
+from cas_lstm_plugins.ops.recurrent.gates import gate_kernels
+from cas_lstm_plugins.ops.recurrent.weights import LayerWeights, State
+
+__all__ = ["LayerWeights", "State", "Step", "scan", "stepper"]
+
+Step = Callable[[Tensor, Tensor | None, State], State]
+
+
+def scan(
+    x: Tensor,
+    below: Tensor | None,
+    state: State,
+    weights: LayerWeights,
+    batch_sizes: Sequence[int],
+    backend: str = "auto",
+) -> State:
+    """Run a layer: x [N, m], the lower layer's cells [N, d], the initial (h, c) [B, d] -> every row's (h, c) [N, d].
+
+    A plain LSTM layer ignores `below`. `batch_sizes` gives the number of rows at each step.
+    """
+    name = choose_backend(backend, x.device)
+    x, state = widened(x), (widened(state[0]), widened(state[1]))
+    below = None if below is None else widened(below)
+    if name == "reference":
+        return reference.scan(x, below, state, weights, batch_sizes)
+    return fused_scan(x, below, state, weights, batch_sizes, gate_kernels(name))
+
+
+def stepper(weights: LayerWeights, steps: int, rows: int, backend: str = "auto") -> Step:
+    """A function (x [B, m], below [B, d], (h, c) [B, d]) -> the next (h, c), for inputs that are not known ahead.
+
+    `steps` and `rows` are as for `stepwise_linear`.
+    """
+    name = choose_backend(backend, weights.input.device)
+    if name == "reference":
+        return lambda x, below, state: reference.step(widened(x), below, state, weights)
+    kernels = gate_kernels(name)
+    project = stepwise_linear(torch.cat([weights.input, weights.hidden], dim=1), weights.bias, steps, rows, name)
+
+    def step(x: Tensor, below: Tensor | None, state: State) -> State:
+        h, c = state
+        return fused_update(project(widened(torch.cat([x, h], dim=1))), widened(c), below, weights.mix, kernels)
+
+    return step

@@ -1,0 +1,56 @@
+"""`GateKernels` in batched PyTorch, for any device."""
+
+import torch
+from torch import Tensor
+
+_through_sigmoid = torch.ops.aten.sigmoid_backward.grad_input
+_through_tanh = torch.ops.aten.tanh_backward
+
+
+def view(tensor: Tensor) -> Tensor:
+    return tensor.detach()
+
+
+def forward(gates: Tensor, before: Tensor, below: Tensor, mix: Tensor, h: Tensor, c: Tensor, tanh_c: Tensor) -> None:
+    d = c.size(1)
+    i, f, u, o, *vertical = gates.split(d, dim=1)
+    if vertical:
+        vertical[0].addcmul_(before, mix[2]).addcmul_(below, mix[3])
+    gates[:, : 2 * d].sigmoid_()
+    u.tanh_()
+    gates[:, 3 * d :].sigmoid_()
+    torch.mul(f, before, out=c)
+    if vertical:
+        c.mul_(mix[0]).addcmul_(vertical[0] * below, mix[1])
+    c.addcmul_(i, u)
+    torch.tanh(c, out=tanh_c)
+    torch.mul(o, tanh_c, out=h)
+
+
+def backward(
+    gates: Tensor,
+    before: Tensor,
+    below: Tensor,
+    mix: Tensor,
+    tanh_c: Tensor,
+    d_h: Tensor,
+    d_c: Tensor,
+    d_gates: Tensor,
+    d_before: Tensor,
+    d_below: Tensor,
+) -> None:
+    d = d_c.size(1)
+    i, f, u, o, *vertical = gates.split(d, dim=1)
+    d_i, d_f, d_u, d_o, *d_vertical = d_gates.split(d, dim=1)
+    d_c += _through_tanh(d_h * o, tanh_c)
+    _through_sigmoid(d_h * tanh_c, o, grad_input=d_o)
+    _through_sigmoid(d_c * u, i, grad_input=d_i)
+    _through_tanh.grad_input(d_c * i, u, grad_input=d_u)
+    d_kept = d_c * mix[0] if vertical else d_c
+    _through_sigmoid(d_kept * before, f, grad_input=d_f)
+    d_before.addcmul_(d_kept, f)
+    if vertical:
+        g, d_g, d_lifted = vertical[0], d_vertical[0], d_c * mix[1]
+        _through_sigmoid(d_lifted * below, g, grad_input=d_g)
+        d_before.addcmul_(d_g, mix[2])
+        torch.mul(d_lifted, g, out=d_below).addcmul_(d_g, mix[3])

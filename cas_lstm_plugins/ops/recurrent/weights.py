@@ -1,0 +1,22 @@
+"""What a recurrent layer is made of."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+State = tuple[Tensor, Tensor]
+
+
+class LayerWeights(NamedTuple):
+    """Gate blocks are ordered i, f, u, o as in `torch.nn.LSTM`; a cell-aware layer has g as a fifth (G = 4 or 5).
+
+    Every cell-aware variant is a choice of the four rows of `mix`, (keep, lift, peep_own, peep_below):
+
+        g = sigmoid(z_g + peep_own * c_before + peep_below * c_below)
+        c = i * u + keep * f * c_before + lift * g * c_below
+    """
+
+    input: Tensor  # [G * d, m]
+    hidden: Tensor  # [G * d, d]
+    bias: Tensor  # [G * d], fixed offsets included
+    mix: Tensor | None  # [4, d]; None for a plain LSTM layer
