@@ -27,7 +27,7 @@ def check_lambda(lam: float | str) -> float | str:
 class RecurrentLayer(nn.Module):
     """A plain LSTM layer if `lam` is None, and otherwise that variant of the cell-aware layer.
 
-    Rows of the weights and the bias are the gates i, f, u, o, and then g. An `upper` layer reads another layer.
+    Columns of the weights [in, out] and of the bias are the gates i, f, u, o, and then g. An `upper` layer reads another layer.
     """
 
     def __init__(
@@ -35,14 +35,14 @@ class RecurrentLayer(nn.Module):
     ) -> None:
         super().__init__()
         self.hidden_size, self.lam, self.upper = hidden_size, lam, upper
-        rows = (4 if lam is None else 5) * hidden_size
+        width = (4 if lam is None else 5) * hidden_size
 
         def parameter(*shape: int) -> nn.Parameter:
             return nn.Parameter(torch.empty(shape, **factory))
 
-        self.weight_ih = parameter(rows, input_size)
-        self.weight_hh = parameter(4 * hidden_size if lam == "peephole" else rows, hidden_size)
-        self.bias = parameter(rows) if bias else None
+        self.input_weight = parameter(input_size, width)
+        self.hidden_weight = parameter(hidden_size, 4 * hidden_size if lam == "peephole" else width)
+        self.bias = parameter(width) if bias else None
         self.keep_logit = parameter(hidden_size) if lam == "trainable" else None  # lambda = 1 - sigmoid(this)
         self.peepholes = parameter(2, hidden_size) if lam == "peephole" else None
         self.reset_parameters()
@@ -51,12 +51,12 @@ class RecurrentLayer(nn.Module):
     def reset_parameters(self) -> None:
         d = self.hidden_size
         if self.upper:
-            joint = self._orthogonal(len(self.weight_ih), 2 * d)
-            self.weight_ih.copy_(joint[:, :d])
-            self.weight_hh.copy_(joint[: len(self.weight_hh), d:])
+            joint = self._orthogonal(2 * d, self.input_weight.size(1))
+            self.input_weight.copy_(joint[:d])
+            self.hidden_weight.copy_(joint[d:, : self.hidden_weight.size(1)])
         else:
-            nn.init.kaiming_normal_(self.weight_ih)
-            self.weight_hh.copy_(self._orthogonal(4 * d, d))
+            nn.init.normal_(self.input_weight, std=(2 / len(self.input_weight)) ** 0.5)
+            self.hidden_weight.copy_(self._orthogonal(d, 4 * d))
         if self.bias is not None:
             self.bias.zero_()
             if self.lam is None:
@@ -67,19 +67,19 @@ class RecurrentLayer(nn.Module):
 
     def _orthogonal(self, rows: int, columns: int) -> Tensor:
         # QR has no half-precision kernels.
-        return nn.init.orthogonal_(self.weight_ih.new_empty(rows, columns, dtype=torch.float32))
+        return nn.init.orthogonal_(self.input_weight.new_empty(rows, columns, dtype=torch.float32))
 
     def weights(self) -> LayerWeights:
         """The parameters in the one form that the operators take for every variant."""
         d = self.hidden_size
-        bias = self.weight_ih.new_zeros(len(self.weight_ih)) if self.bias is None else self.bias
+        bias = self.input_weight.new_zeros(self.input_weight.size(1)) if self.bias is None else self.bias
         if self.lam is None:
-            return LayerWeights(self.weight_ih, self.weight_hh, bias, None)
+            return LayerWeights(self.input_weight, self.hidden_weight, bias, None)
         one = bias.new_ones(d, dtype=torch.promote_types(bias.dtype, torch.float32))
         zero = torch.zeros_like(one)
         if self.peepholes is not None:
             mix = torch.stack([one, one, *self.peepholes])
-            return LayerWeights(self.weight_ih, F.pad(self.weight_hh, (0, 0, 0, d)), bias, mix)
+            return LayerWeights(self.input_weight, F.pad(self.hidden_weight, (0, d)), bias, mix)
         if self.keep_logit is not None:
             keep = torch.sigmoid(self.keep_logit)
             lift = 1 - keep
@@ -88,8 +88,10 @@ class RecurrentLayer(nn.Module):
         else:
             keep, lift = one * (1 - float(self.lam)), one * float(self.lam)
         offsets = torch.cat([zero, one, zero, zero, one]).to(bias.dtype)  # both forget gates lean open
-        return LayerWeights(self.weight_ih, self.weight_hh, bias + offsets, torch.stack([keep, lift, zero, zero]))
+        return LayerWeights(
+            self.input_weight, self.hidden_weight, bias + offsets, torch.stack([keep, lift, zero, zero])
+        )
 
     def extra_repr(self) -> str:
         kind = "lstm" if self.lam is None else f"cas, lam={self.lam}"
-        return f"{self.weight_ih.size(1)}, {self.hidden_size}, {kind}"
+        return f"{len(self.input_weight)}, {self.hidden_size}, {kind}"

@@ -46,13 +46,17 @@ class RecurrentStack(nn.Module):
         self.residual, self.dropout, self.backend = residual, dropout, backend
         layers = [RecurrentLayer(input_size, hidden_size, None, False, bias, **factory)]
         for _ in range(num_layers - 1):
-            layers.append(RecurrentLayer(hidden_size, hidden_size, lam if cell == "cas" else None, True, bias, **factory))
+            layers.append(
+                RecurrentLayer(hidden_size, hidden_size, lam if cell == "cas" else None, True, bias, **factory)
+            )
         self.layers = nn.ModuleList(layers)
 
     def _weights(self) -> list[recurrent.LayerWeights]:
         return [layer.weights() for layer in self.layers if isinstance(layer, RecurrentLayer)]
 
-    def _climb(self, x: Tensor, states: Sequence[State], layers: Sequence[recurrent.Step]) -> tuple[Tensor, list[State]]:
+    def _climb(
+        self, x: Tensor, states: Sequence[State], layers: Sequence[recurrent.Step]
+    ) -> tuple[Tensor, list[State]]:
         """The wiring between layers, the same for a whole sequence as for one step."""
         results = [layers[0](x, None, states[0])]
         x = results[0][0]

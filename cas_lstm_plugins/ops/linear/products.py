@@ -15,7 +15,7 @@ _WORTHWHILE = 1 << 20
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
 
 
 def _onednn_pack(weight: Tensor, rows: int) -> Tensor:

@@ -40,7 +40,7 @@ def scan(
     below = None if below is None else widened(below)
     if name == "reference":
         return reference.scan(x, below, state, weights, batch_sizes)
-    return fused_scan(x, below, state, weights, batch_sizes, gate_kernels(name))
+    return fused_scan(x, below, state, weights, batch_sizes, name)
 
 
 def stepper(weights: LayerWeights, steps: int, rows: int, backend: str = "auto") -> Step:
@@ -52,7 +52,7 @@ def stepper(weights: LayerWeights, steps: int, rows: int, backend: str = "auto")
     if name == "reference":
         return lambda x, below, state: reference.step(widened(x), below, state, weights)
     kernels = gate_kernels(name)
-    project = stepwise_linear(torch.cat([weights.input, weights.hidden], dim=1), weights.bias, steps, rows, name)
+    project = stepwise_linear(torch.cat([weights.input, weights.hidden]).t(), weights.bias, steps, rows, name)
 
     def step(x: Tensor, below: Tensor | None, state: State) -> State:
         h, c = state

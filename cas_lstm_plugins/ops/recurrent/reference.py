@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from cas_lstm_plugins.ops.recurrent.weights import LayerWeights, State
@@ -13,7 +12,7 @@ def step(x: Tensor, below: Tensor | None, state: State, weights: LayerWeights) -
     """x [B, m], the lower layer's cell [B, d], (h, c) [B, d] -> the next (h, c)."""
     h, c = state
     dtype = weights.input.dtype
-    z = F.linear(x.to(dtype), weights.input, weights.bias) + F.linear(h.to(dtype), weights.hidden)
+    z = x.to(dtype) @ weights.input + h.to(dtype) @ weights.hidden + weights.bias
     z_i, z_f, z_u, z_o, *z_g = z.to(x.dtype).split(h.size(1), dim=1)
     i, f, u, o = torch.sigmoid(z_i), torch.sigmoid(z_f), torch.tanh(z_u), torch.sigmoid(z_o)
     if weights.mix is None:

@@ -14,9 +14,11 @@ class LayerWeights(NamedTuple):
 
         g = sigmoid(z_g + peep_own * c_before + peep_below * c_below)
         c = i * u + keep * f * c_before + lift * g * c_below
+
+    The matrices are [in, out], the layout in which their gradients are cheapest to form.
     """
 
-    input: Tensor  # [G * d, m]
-    hidden: Tensor  # [G * d, d]
+    input: Tensor  # [m, G * d]
+    hidden: Tensor  # [d, G * d]
     bias: Tensor  # [G * d], fixed offsets included
     mix: Tensor | None  # [4, d]; None for a plain LSTM layer

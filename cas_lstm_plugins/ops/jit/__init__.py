@@ -1,0 +1,1 @@
+"""Building blocks for Numba kernels. Only Numba back ends import this package."""
