@@ -1,0 +1,20 @@
+"""Every patch to fairseq, one per function, each with its cause. Importing this package imports fairseq quietly."""
+
+import functools
+
+from cas_lstm_plugins.compat import noise
+
+noise.import_fairseq()
+
+
+@functools.cache
+def apply() -> None:
+    """Apply the patches that every use of fairseq needs, once."""
+    from cas_lstm_plugins.compat import checkpoints, numpy2
+
+    noise.hide_deprecations()
+    checkpoints.allow_fairseq_types()
+    checkpoints.broadcast_with_torch()
+    checkpoints.copy_atomically()
+    numpy2.restore_compat_long()
+    numpy2.widen_index_offsets()

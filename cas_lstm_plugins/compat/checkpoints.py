@@ -1,0 +1,52 @@
+"""Saving, loading and sharing checkpoints."""
+
+import argparse
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq.distributed import utils as distributed_utils
+from fairseq.file_io import PathManager
+
+
+def allow_fairseq_types() -> None:
+    """torch loads with `weights_only=True`, but fairseq stores namespaces, and numpy arrays in its BLEU meters."""
+    allowed: list[Any] = [argparse.Namespace, np.ndarray, np.dtype]
+    allowed += [type(np.dtype(kind)) for kind in (np.int32, np.int64, np.float32, np.float64)]
+    builders: dict[str, Any] = {"_reconstruct": np.zeros(1).__reduce__()[0], "scalar": np.float64(0).__reduce__()[0]}
+    # The module was renamed in numpy 2, and a file may come from either side of that.
+    for module in ("numpy.core.multiarray", "numpy._core.multiarray"):
+        allowed += [(builder, f"{module}.{name}") for name, builder in builders.items()]
+    torch.serialization.add_safe_globals(allowed)
+
+
+def broadcast_with_torch() -> None:
+    """On resume, fairseq sends state between ranks through `torch.load`, which refuses its config objects."""
+
+    def broadcast(obj: Any, src_rank: int, group: Any, dist_device: torch.device) -> Any:
+        box = [obj]
+        torch.distributed.broadcast_object_list(box, src=src_rank, group=group, device=dist_device)
+        return box[0]
+
+    distributed_utils._broadcast_object_slow = broadcast
+
+
+def copy_atomically() -> None:
+    """fairseq copies over `checkpoint_last.pt` and `checkpoint_best.pt` in place, so a kill can cut them short."""
+    stock = PathManager.copy
+
+    def copy(src_path: str, dst_path: str, overwrite: bool = False) -> bool:
+        if "://" in f"{src_path}{dst_path}":
+            return bool(stock(src_path, dst_path, overwrite))
+        partial = Path(f"{dst_path}.{os.getpid()}.tmp")
+        try:
+            shutil.copyfile(src_path, partial)
+            partial.replace(dst_path)
+        finally:
+            partial.unlink(missing_ok=True)
+        return True
+
+    PathManager.copy = staticmethod(copy)

@@ -1,0 +1,45 @@
+"""When a run stops."""
+
+import sys
+from typing import Any
+
+
+def _is_scheduled(cfg: Any, updates: int, epoch: int, end_of_epoch: bool) -> bool:
+    """Whether a run that was not stopping would validate now."""
+    intervals = [cfg.dataset.validate_interval_updates, 0 if end_of_epoch else cfg.checkpoint.save_interval_updates]
+    by_updates = any(interval > 0 and updates % interval == 0 for interval in intervals)
+    return by_updates or (end_of_epoch and epoch % cfg.dataset.validate_interval == 0)
+
+
+def _patch(train: Any) -> None:
+    stock, stock_rule = train.validate_and_save, train.should_stop_early
+
+    def validate_and_save(cfg: Any, trainer: Any, task: Any, epoch_itr: Any, subsets: Any, end_of_epoch: bool) -> Any:
+        rule = getattr(task, "stop_rule", None)
+        if rule is None:
+            return stock(cfg, trainer, task, epoch_itr, subsets, end_of_epoch)
+        updates = trainer.get_num_updates()
+        if rule.interrupted:
+            cfg.optimization.max_update = updates
+        scheduled = _is_scheduled(cfg, updates, epoch_itr.epoch, end_of_epoch)
+        train.should_stop_early = lambda cfg, score: scheduled and rule.out_of_patience(score, cfg.checkpoint)
+        try:
+            return stock(cfg, trainer, task, epoch_itr, subsets, end_of_epoch)
+        finally:
+            train.should_stop_early = stock_rule
+
+    validate_and_save.patched = True  # type: ignore[attr-defined]
+    train.validate_and_save = validate_and_save
+
+
+def let_tasks_decide() -> None:
+    """fairseq forgets its patience on resume, spends some on a run's closing validation, and cannot be asked to stop.
+
+    A task with a `stop_rule` takes these decisions over; others are left alone. The training script may be loaded
+    after us, or as `__main__`, so such a task calls this when training begins.
+    """
+    for name in ("fairseq_cli.train", "__main__", "__mp_main__"):
+        module: Any = sys.modules.get(name)
+        is_trainer = getattr(getattr(module, "__spec__", None), "name", None) == "fairseq_cli.train"
+        if is_trainer and not hasattr(module.validate_and_save, "patched"):
+            _patch(module)

@@ -1,0 +1,58 @@
+"""The JSON file that says what a folder of ours is."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.files import whole_file
+
+FILE_NAME = "manifest.json"
+FORMAT_VERSION = 1
+_KINDS = {
+    "data": ("a data folder", "casctl preprocess", {"splits"}),
+    "run": ("a training run", "casctl train", {"arch", "data", "flags"}),
+    "model": ("an exported model", "casctl export", {"arch", "data", "model"}),
+}
+_COMMON = {"task", "languages", "max_length", "vocabulary"}
+
+Manifest = dict[str, Any]
+
+
+def write_manifest(folder: Path, kind: str, contents: Manifest) -> Manifest:
+    manifest = {"format_version": FORMAT_VERSION, "kind": kind} | contents
+    with whole_file(folder / FILE_NAME) as file:
+        file.write(json.dumps(manifest, indent=2, ensure_ascii=False) + "\n")
+    return manifest
+
+
+def common_part(manifest: Manifest) -> Manifest:
+    """What a run takes over from its data, and an export from its run."""
+    return {key: manifest[key] for key in sorted(_COMMON)}
+
+
+def read_manifest(folder: Path, *kinds: str) -> Manifest:
+    """The manifest of a folder that must be one of `kinds`."""
+    wanted = " or ".join(f"{_KINDS[kind][0]} from `{_KINDS[kind][1]}`" for kind in kinds)
+    path = folder / FILE_NAME
+    if not folder.exists():
+        raise UserError(f"{folder} does not exist. Give {wanted}.")
+    if not path.is_file():
+        found = f"has no {FILE_NAME}" if folder.is_dir() else "is a file, not a folder"
+        raise UserError(f"{folder} {found}. Give {wanted}.")
+    try:
+        manifest = json.loads(path.read_bytes())
+        if manifest["format_version"] > FORMAT_VERSION:
+            raise UserError(
+                f"{folder} has format version {manifest['format_version']}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade cas-lstm-plugins."
+            )
+        found, _, required = _KINDS[manifest["kind"]]
+        intact = required | _COMMON <= manifest.keys()
+    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+        intact = False
+    if not intact:
+        raise UserError(f"{path} is damaged or was written by another program. Give {wanted}.")
+    if manifest["kind"] not in kinds:
+        raise UserError(f"{folder} is {found}. Give {wanted}.")
+    return manifest

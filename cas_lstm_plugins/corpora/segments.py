@@ -1,0 +1,89 @@
+"""The sentences of a translation corpus: plain lines, WMT's SGML, or IWSLT's XML and tagged lines."""
+
+import html
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from cas_lstm_plugins.corpora.text import STDIN, name_of, read_blocks
+from cas_lstm_plugins.errors import UserError
+
+_SGML_START = re.compile(r"\s*<(\?xml|!doctype\s+mteval|mteval|srcset|refset|tstset)\b", re.IGNORECASE)
+_TAGGED_START = re.compile(r"\s*<(url>|doc\s+docid=)", re.IGNORECASE)
+_TALK_TAG = re.compile(r"\s*</?(doc|url|keywords|speaker|talkid|title|description|reviewer|translator)\b[^>]*>")
+_SEG_TAG = re.compile(r"(</?seg(?:\s[^<>]*)?/?>)", re.IGNORECASE)
+# Only with the semicolon: these files hold bare ampersands, as in "R&D", so no XML parser reads them.
+_ENTITY = re.compile(r"&(amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
+
+
+def _unescape(text: str) -> str:
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text).replace("\n", " ").strip()
+
+
+def _sgml_blocks(name: str, blocks: Iterable[list[str]]) -> Iterator[list[str]]:
+    text: list[str] | None = None
+    number = opened = 0
+    for block in blocks:
+        segments = []
+        for line in block:
+            number += 1
+            for n, part in enumerate(_SEG_TAG.split(line + "\n")):
+                if n % 2 == 0:
+                    if text is not None:
+                        text.append(part)
+                elif part.startswith("</") == (text is None):
+                    raise UserError(f"{name}, line {number}: <seg> and </seg> do not pair up. Mend the tags there.")
+                elif text is None and not part.endswith("/>"):
+                    text, opened = [], number
+                else:
+                    segments.append(_unescape("".join(text or [])))
+                    text, opened = None, number
+        yield segments
+    if text is not None:
+        raise UserError(f"{name}, line {opened}: this <seg> is never closed. The file may be cut short; copy it again.")
+    if not opened:
+        raise UserError(f"{name} is XML or SGML with no <seg> elements. Give plain text, one sentence a line.")
+
+
+def read_segment_blocks(path: Path, encoding: str = "utf-8") -> Iterator[list[str]]:
+    """`read_blocks`, with the markup taken out if the first line that has text shows any."""
+    blocks, head, first = read_blocks(path, encoding), [], ""
+    for block in blocks:
+        head.append(block)
+        if first := next((line for line in block if line.strip()), ""):
+            break
+    everything = itertools.chain(head, blocks)
+    if _SGML_START.match(first):
+        yield from _sgml_blocks(name_of(path), everything)
+    elif _TAGGED_START.match(first):
+        yield from ([line for line in block if not _TALK_TAG.match(line)] for block in everything)
+    else:
+        yield from everything
+
+
+def read_segments(path: Path, encoding: str = "utf-8") -> Iterator[str]:
+    """`read_segment_blocks`, a segment at a time."""
+    return itertools.chain.from_iterable(read_segment_blocks(path, encoding))
+
+
+def read_pairs(source: Path, target: Path, encoding: str = "utf-8") -> Iterator[tuple[str, str]]:
+    """The segments of two files side by side. Raises if they are empty, or once it is clear that the counts differ."""
+    if source == target == STDIN:
+        raise UserError("Only one side can come from standard input. Name a file for the other.")
+    sides = read_segments(source, encoding), read_segments(target, encoding)
+    count = 0
+    for left, right in itertools.zip_longest(*sides):
+        if left is None or right is None:
+            lefts, rights = (
+                count + (line is not None) + sum(1 for _ in rest)
+                for line, rest in zip((left, right), sides, strict=True)
+            )
+            raise UserError(
+                f"{name_of(source)} has {lefts} lines but {name_of(target)} has {rights}. "
+                "Line N of one must go with line N of the other; look for a missing, split or extra line."
+            )
+        count += 1
+        yield left, right
+    if not count:
+        raise UserError(f"{name_of(source)} and {name_of(target)} are empty. Give one sentence on each line.")

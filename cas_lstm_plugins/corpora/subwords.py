@@ -1,0 +1,96 @@
+"""SentencePiece models whose piece numbers are also the indices of fairseq's dictionary."""
+
+import hashlib
+import io
+import logging
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence, Set
+from pathlib import Path
+
+import sentencepiece
+
+from cas_lstm_plugins.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+FILE_NAME = "sentencepiece.model"
+BOS, PAD, EOS, UNK = range(4)
+SPECIALS = 4
+ALGORITHMS = ("bpe", "unigram")
+_WORD_START = "\u2581"
+# No-break spaces belong to their word. The two block characters are SentencePiece's own markers.
+_SPACES = re.compile(r"(?:[^\S\u00a0\u2007\u202f]|[\x00\u2581\u2585])+")
+
+
+def tidy(text: str) -> str:
+    """The only changes made to text: NFC, no byte-order marks, and each run of white space as one space."""
+    return _SPACES.sub(" ", unicodedata.normalize("NFC", text.replace("\ufeff", ""))).strip()
+
+
+def fingerprint(symbols: Iterable[str]) -> str:
+    """Identifies a vocabulary, order included."""
+    return hashlib.sha256("\n".join(symbols).encode()).hexdigest()
+
+
+class Subwords:
+    def __init__(self, serialized: bytes) -> None:
+        self.serialized = serialized
+        self._model = sentencepiece.SentencePieceProcessor(model_proto=serialized)
+        self.pieces: list[str] = self._model.id_to_piece(list(range(self._model.get_piece_size())))
+        self.fingerprint = fingerprint(self.pieces)
+        self._characters = {piece for piece in self.pieces if len(piece) == 1} | {" "}
+
+    @classmethod
+    def load(cls, folder: Path) -> "Subwords":
+        try:
+            return cls((folder / FILE_NAME).read_bytes())
+        except (OSError, RuntimeError):
+            raise UserError(f"{folder / FILE_NAME} is missing or damaged. Copy the whole folder again.") from None
+
+    @classmethod
+    def train(cls, sample: Sequence[str], characters: Set[str], size: int, algorithm: str) -> "Subwords":
+        """Learn up to `size` pieces from tidy lines. Every one of `characters` gets a piece, in the sample or not."""
+        alphabet = sorted(characters - {" "})
+        least = len(alphabet) + 1 + SPECIALS
+        if size < least:
+            raise UserError(
+                f"--vocab-size {size} cannot hold the {len(alphabet)} different characters of the training text and "
+                f"the special symbols. Give at least {least}."
+            )
+        model = io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter([*sample, *alphabet]),
+            model_writer=model,
+            model_type=algorithm,
+            vocab_size=size,
+            hard_vocab_limit=False,
+            character_coverage=1.0,
+            required_chars="".join(alphabet),
+            normalization_rule_name="identity",
+            bos_id=BOS,
+            pad_id=PAD,
+            eos_id=EOS,
+            unk_id=UNK,
+            minloglevel=2,
+        )
+        subwords = cls(model.getvalue())
+        if len(subwords.pieces) < size:
+            logger.warning(
+                "The text has only %d subwords, so the vocabulary is lowered from %d.", len(subwords.pieces), size
+            )
+        return subwords
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        """Tidy lines -> piece numbers, with no end-of-sentence."""
+        return self._model.encode(list(lines), num_threads=1 if len(lines) < 1000 else -1)
+
+    def decode(self, numbers: Iterable[int]) -> str:
+        return tidy("".join(self.pieces[number] for number in numbers if number >= SPECIALS))
+
+    def unknown_characters(self, line: str) -> list[str]:
+        """The characters of a tidy line that are read as the unknown symbol."""
+        return sorted(set(line) - self._characters)
+
+    def starts_word(self, number: int) -> bool:
+        return self.pieces[number].startswith(_WORD_START)

@@ -1,0 +1,75 @@
+"""Files and folders that appear whole or not at all."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+from cas_lstm_plugins.errors import UserError
+
+
+def _beside(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
+
+
+def is_vacant(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+
+
+@contextlib.contextmanager
+def whole_file(path: Path) -> Iterator[TextIO]:
+    """A UTF-8 file that takes the place of `path` if the block succeeds."""
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Name a file to write.")
+    if path.exists() and (not path.is_file() or path.parts[:2] in (("/", "dev"), ("/", "proc"))):
+        with path.open("a", encoding="utf-8", newline="\n") as file:  # a pipe or a device cannot be replaced
+            yield file
+        return
+    path = path.resolve()
+    partial = _beside(path)
+    try:
+        with partial.open("w", encoding="utf-8", newline="\n") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def whole_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill, which becomes `path` if the block succeeds. Never replaces anything."""
+    if not is_vacant(path):
+        raise UserError(f"{path} already exists and is not an empty folder. Choose another --out, or remove it first.")
+    path = path.resolve()
+    partial = _beside(path / "contents" if path.exists() else path)
+    partial.mkdir()
+    try:
+        yield partial
+        if partial.parent == path:
+            # An existing folder may be a mount point or someone's working directory, so it stays. The manifest is
+            # what makes it ours, and comes last.
+            for entry in sorted(partial.iterdir(), key=lambda entry: entry.suffix == ".json"):
+                entry.rename(path / entry.name)
+        elif is_vacant(path):
+            partial.rename(path)
+        else:
+            raise UserError(f"Something else wrote {path} in the meantime. Choose another --out.")
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()

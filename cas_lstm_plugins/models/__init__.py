@@ -1,0 +1,19 @@
+"""Registers the models, and every named architecture."""
+
+import functools
+from typing import Any
+
+from fairseq.models import register_model_architecture
+
+from cas_lstm_plugins.architectures import ARCHITECTURES, Settings
+from cas_lstm_plugins.models import cas_lstm  # noqa: F401
+
+
+def _fill_in(settings: Settings, args: Any) -> None:
+    for name, value in settings.items():
+        if not hasattr(args, name):
+            setattr(args, name, value)
+
+
+for _name, _architecture in ARCHITECTURES.items():
+    register_model_architecture(_architecture.model, _name)(functools.partial(_fill_in, _architecture.settings))

@@ -1,0 +1,44 @@
+"""Encoder and decoder put together."""
+
+from typing import Any
+
+import torch
+from fairseq.models import FairseqEncoderDecoderModel, register_model
+from torch import nn
+
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.models.cas_lstm.config import CASLSTMConfig
+from cas_lstm_plugins.models.cas_lstm.decoder import CASLSTMDecoder
+from cas_lstm_plugins.models.cas_lstm.encoder import CASLSTMEncoder
+from cas_lstm_plugins.nn.layer import RecurrentLayer
+
+
+def _embedding(dictionary: Any, width: int) -> nn.Embedding:
+    embed = nn.Embedding(len(dictionary), width, padding_idx=dictionary.pad())
+    with torch.no_grad():
+        embed.weight.uniform_(-0.1, 0.1)[dictionary.pad()] = 0
+    return embed
+
+
+@register_model("cas_lstm", dataclass=CASLSTMConfig)
+class CASLSTMModel(FairseqEncoderDecoderModel):
+    @classmethod
+    def build_model(cls, cfg: Any, task: Any) -> "CASLSTMModel":
+        config = CASLSTMConfig.checked(cfg)
+        source, target = task.source_dictionary, task.target_dictionary
+        if getattr(getattr(task, "cfg", None), "left_pad_target", False):
+            raise UserError("The recurrent decoder needs targets padded on the right. Leave out --left-pad-target.")
+        if config.tie_embeddings == "all" and source != target:
+            raise UserError("--tie-embeddings all needs one dictionary for both languages. Use 'auto' or 'decoder'.")
+        can_share = source == target and config.encoder_embed_dim == config.decoder_embed_dim
+        source_embed = target_embed = _embedding(source, config.encoder_embed_dim)
+        if not (can_share and config.tie_embeddings in ("auto", "all")):
+            target_embed = _embedding(target, config.decoder_embed_dim)
+        model = cls(CASLSTMEncoder(config, source, source_embed), CASLSTMDecoder(config, target, target_embed))
+        if config.recurrent_init == "uniform":
+            for layer in model.modules():
+                if isinstance(layer, RecurrentLayer):
+                    for weight in (layer.input_weight, layer.hidden_weight, layer.bias):
+                        assert weight is not None
+                        nn.init.uniform_(weight, -0.1, 0.1)
+        return model

@@ -1,0 +1,45 @@
+"""Where things are in a data folder. Runs and exports keep their copies under the same names."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from cas_lstm_plugins.corpora import subwords
+from cas_lstm_plugins.corpora.manifest import Manifest
+from cas_lstm_plugins.corpora.text import read_lines
+from cas_lstm_plugins.errors import UserError
+
+TEXT = "text"
+
+
+def dictionary_paths(folder: Path, languages: Sequence[str]) -> list[Path]:
+    return [folder / f"dict.{language}.txt" for language in languages]
+
+
+def binary_prefixes(folder: Path, split: str, languages: Sequence[str]) -> list[Path]:
+    """For each side, the path of its `.bin` and `.idx` files less that ending."""
+    return [folder / f"{split}.{'-'.join(languages)}.{language}" for language in languages]
+
+
+def text_paths(folder: Path, split: str, languages: Sequence[str]) -> list[Path]:
+    return [folder / TEXT / f"{split}.{language}" for language in languages]
+
+
+def load_subwords(folder: Path, manifest: Manifest) -> subwords.Subwords:
+    model = subwords.Subwords.load(folder)
+    if model.fingerprint != manifest["vocabulary"]:
+        raise UserError(f"{folder / subwords.FILE_NAME} is not the one this folder was made with. Put that one back.")
+    return model
+
+
+def copy_vocabulary(source: Path, target: Path, languages: Sequence[str]) -> None:
+    for path in (source / subwords.FILE_NAME, *dictionary_paths(source, languages)):
+        shutil.copyfile(path, target / path.name)
+
+
+def stored_pairs(folder: Path, split: str, languages: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """The untouched text of an evaluation split."""
+    source, target = (list(read_lines(path)) for path in text_paths(folder, split, languages))
+    if len(source) != len(target):
+        raise UserError(f"The two sides of '{split}' in {folder / TEXT} have been changed. Preprocess the text again.")
+    return zip(source, target, strict=True)

@@ -1,0 +1,213 @@
+"""Raw parallel text to a fairseq data folder, in two streaming passes."""
+
+import contextlib
+import itertools
+import logging
+import random
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import cas_lstm_plugins
+from cas_lstm_plugins.corpora import subwords
+from cas_lstm_plugins.corpora.manifest import Manifest, read_manifest, write_manifest
+from cas_lstm_plugins.corpora.segments import read_pairs
+from cas_lstm_plugins.corpora.subwords import Subwords, tidy
+from cas_lstm_plugins.errors import UserError, unknown_choice
+from cas_lstm_plugins.files import sha256, whole_folder
+from cas_lstm_plugins.pipeline import data_folder
+
+logger = logging.getLogger(__name__)
+
+Pair = tuple[str, str]
+_BATCH = 5000
+_RATIO_FLOOR = 5  # subwords; a shorter side counts as this long, since "Ja." may well take a whole phrase
+_LONGEST_SAMPLE_LINE = 4192  # bytes; SentencePiece skips longer ones
+
+
+@dataclass(frozen=True)
+class Options:
+    vocab_size: int = 8000
+    subword_algorithm: str = "bpe"
+    subword_sample: int = 1_000_000  # lines
+    max_length: int = 250  # subwords
+    max_ratio: float = 3.0
+    encoding: str = "utf-8"
+    seed: int = 1
+
+
+def _language_of(path: Path) -> str | None:
+    ending = re.search(r"\.([a-z]{2,3})(\.(txt|sgm|xml))?(\.(gz|xz|bz2))?$", path.name)
+    formats = ("txt", "sgm", "xml", "gz", "xz", "tsv", "csv", "tok", "raw", "dev", "val")
+    return ending[1] if ending and ending[1] not in formats else None
+
+
+def _languages(train: tuple[Path, Path], given: tuple[str | None, str | None]) -> list[str]:
+    guessed = [_language_of(path) for path in train]
+    if None in guessed or guessed[0] == guessed[1]:
+        guessed = ["src", "tgt"]
+    languages = [str(code or guess) for code, guess in zip(given, guessed, strict=True)]
+    for code in languages:
+        if not re.fullmatch(r"[A-Za-z]\w*", code, re.ASCII):
+            raise UserError(f"fairseq cannot use the language code '{code}'. Use letters, digits and _, as in pt_BR.")
+    if languages[0].lower() == languages[1].lower():
+        raise UserError(f"Both languages are '{languages[0]}'. Give two codes with --source-lang and --target-lang.")
+    return languages
+
+
+def _check_splits(splits: Mapping[str, tuple[Path, Path]]) -> None:
+    train_codes = [_language_of(path) for path in splits["train"]]
+    for name, paths in splits.items():
+        # fairseq takes train1 and valid1 for further parts of train and valid.
+        if not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII) or re.fullmatch(r"(train|valid)\d+", name):
+            raise UserError(f"A split cannot be called '{name}'. Use a name such as newstest2016.")
+        for path in paths:
+            if not path.exists() and str(path) != "-":
+                raise UserError(f"{path} does not exist. Check the path.")
+        if len(set(train_codes) - {None}) == 2 and [_language_of(path) for path in paths] == train_codes[::-1]:
+            raise UserError(f"The {name} files are in the opposite order to the training files. Put the source first.")
+
+
+def _spool(pairs: Iterable[Pair], file: IO[str], options: Options) -> tuple[list[str], set[str]]:
+    """Write tidy pairs to `file`, since the input may be a pipe. Returns a uniform sample of lines, and all characters."""
+    sample: list[str] = []
+    characters: set[str] = set()
+    draw, seen = random.Random(options.seed), 0
+    for pair in pairs:
+        lines = [tidy(side) for side in pair]
+        file.write("\t".join(lines) + "\n")
+        for line in lines if all(lines) else ():
+            characters.update(line)
+            if len(line.encode()) > _LONGEST_SAMPLE_LINE:
+                continue
+            seen += 1
+            if len(sample) < options.subword_sample:
+                sample.append(line)
+            elif (slot := draw.randrange(seen)) < len(sample):
+                sample[slot] = line
+    return sample, characters
+
+
+def _unspool(file: IO[str]) -> Iterator[Pair]:
+    file.seek(0)
+    for line in file:
+        source, _, target = line[:-1].partition("\t")
+        yield source, target
+
+
+def _keep_text(pairs: Iterable[Pair], paths: list[Path]) -> None:
+    paths[0].parent.mkdir(exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        files = [stack.enter_context(path.open("w", encoding="utf-8", newline="\n")) for path in paths]
+        for pair in pairs:
+            for file, line in zip(files, pair, strict=True):
+                file.write(line + "\n")
+
+
+def _fault(lengths: list[int], options: Options) -> str | None:
+    if min(lengths) == 0:
+        return "empty"
+    if max(lengths) > options.max_length:
+        return "too_long"
+    if options.max_ratio and max(lengths) > options.max_ratio * max(min(lengths), _RATIO_FLOOR):
+        return "ratio"
+    return None
+
+
+def _binarize(
+    pairs: Iterable[Pair], model: Subwords, prefixes: list[Path], filters: Options | None, counts: Counter[int]
+) -> dict[str, Any]:
+    """Write one split of tidy pairs, add its pieces to `counts`, and return its part of the report."""
+    cas_lstm_plugins.register()
+    import torch
+    from fairseq.data.indexed_dataset import make_builder
+
+    builders = [make_builder(f"{prefix}.bin", "mmap", len(model.pieces)) for prefix in prefixes]
+    tokens, unknown, longest, read = [0, 0], [0, 0], [0, 0], 0
+    dropped: dict[str, dict[str, Any]] = {}
+    stream = iter(pairs)
+    while batch := list(itertools.islice(stream, _BATCH)):
+        for sides in zip(*(model.encode(side) for side in zip(*batch, strict=True)), strict=True):
+            read += 1
+            if filters and (fault := _fault([len(side) for side in sides], filters)):
+                record = dropped.setdefault(fault, {"pairs": 0, "first_lines": []})
+                record["pairs"] += 1
+                record["first_lines"] = [*record["first_lines"], read][:5]
+                continue
+            for n, side in enumerate(sides):
+                builders[n].add_item(torch.tensor([*side, subwords.EOS]))
+                counts.update(side)
+                tokens[n] += len(side)
+                unknown[n] += side.count(subwords.UNK)
+                longest[n] = max(longest[n], len(side))
+    for builder, prefix in zip(builders, prefixes, strict=True):
+        builder.finalize(f"{prefix}.idx")
+    kept = read - sum(record["pairs"] for record in dropped.values())
+    return {"read": read, "kept": kept, "dropped": dropped, "subwords": tokens, "unknown": unknown, "longest": longest}
+
+
+def preprocess_translation(
+    splits: Mapping[str, tuple[Path, Path]],
+    out: Path,
+    options: Options = Options(),  # noqa: B008 (frozen)
+    language_codes: tuple[str | None, str | None] = (None, None),
+    vocab_from: Path | None = None,
+    announce: Callable[[str], None] = lambda stage: None,
+) -> Manifest:
+    """Make the data folder `out` from (source, target) files by split name. Only "train" is filtered."""
+    if options.subword_algorithm not in subwords.ALGORITHMS:
+        raise unknown_choice("subword algorithm", options.subword_algorithm, subwords.ALGORITHMS)
+    if 0 < options.max_ratio < 1:
+        raise UserError(f"--max-ratio is {options.max_ratio}. Give at least 1, or 0 for no limit.")
+    _check_splits(splits)
+    languages = _languages(splits["train"], language_codes)
+    model = vocab_from and data_folder.load_subwords(vocab_from, read_manifest(vocab_from, "data", "run", "model"))
+    held_out = [name for name in splits if name != "train"]
+    no_pairs = f"No training pair is left from {splits['train'][0]} and {splits['train'][1]}"
+
+    with whole_folder(out) as folder, tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n", dir=folder) as spool:
+        announce("Reading")
+        for name in held_out:
+            _keep_text(read_pairs(*splits[name], options.encoding), data_folder.text_paths(folder, name, languages))
+        sample, characters = _spool(read_pairs(*splits["train"], options.encoding), spool, options)
+        if not sample:
+            raise UserError(f"{no_pairs}: each is blank on one side, or far too long. Put one sentence on each line.")
+        if not model:
+            announce("Learning subwords")
+            model = Subwords.train(sample, characters, options.vocab_size, options.subword_algorithm)
+        del sample
+
+        announce("Encoding")
+        counts: Counter[int] = Counter()
+        prefixes = {name: data_folder.binary_prefixes(folder, name, languages) for name in splits}
+        report = {"train": _binarize(_unspool(spool), model, prefixes["train"], options, counts)}
+        if not report["train"]["kept"]:
+            raise UserError(f"{no_pairs}. Raise --max-length or --max-ratio, or check that the lines correspond.")
+        if report["train"]["kept"] < 0.8 * report["train"]["read"]:
+            logger.warning("Over a fifth of the training pairs were dropped. Check that the two files line up.")
+        for name in held_out:
+            pairs = (
+                (tidy(source), tidy(target)) for source, target in data_folder.stored_pairs(folder, name, languages)
+            )
+            report[name] = _binarize(pairs, model, prefixes[name], None, Counter())
+
+        (folder / subwords.FILE_NAME).write_bytes(model.serialized)
+        entries = [f"{piece} {counts[n]}\n" for n, piece in enumerate(model.pieces)][subwords.SPECIALS :]
+        for path in data_folder.dictionary_paths(folder, languages):
+            path.write_bytes("".join(entries).encode())
+        files = sorted(path for path in folder.rglob("*") if path.is_file())
+        contents = {
+            "task": "translation",
+            "languages": languages,
+            "max_length": options.max_length,
+            "vocabulary": model.fingerprint,
+            "vocab_size": len(model.pieces),
+            "settings": asdict(options) | {"vocab_from": vocab_from and str(vocab_from)},
+            "splits": report,
+            "sha256": {path.relative_to(folder).as_posix(): sha256(path) for path in files},
+        }
+        return write_manifest(folder, "data", contents)

@@ -1,0 +1,42 @@
+"""Early stopping that survives a resume, and stopping on a signal."""
+
+import logging
+import signal
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class StopRule:
+    best: float | None = None
+    validations_since_best: int = 0
+    interrupted: bool = False
+
+    def out_of_patience(self, score: float | None, checkpoint_config: Any) -> bool:
+        """Record a scheduled validation, and say whether it was the last."""
+        if score is None:
+            return False
+        sign = 1 if checkpoint_config.maximize_best_checkpoint_metric else -1
+        if self.best is None or sign * score > sign * self.best:
+            self.best, self.validations_since_best = float(score), 0
+        else:
+            self.validations_since_best += 1
+        exhausted = 0 < checkpoint_config.patience <= self.validations_since_best
+        if exhausted:
+            logger.info("stopping early: no gain in the last %d validations", self.validations_since_best)
+        return exhausted
+
+    def listen_for_signals(self) -> None:
+        """Let Ctrl-C or SIGTERM end the run after this update, validated and saved. A second Ctrl-C ends it at once."""
+
+        def interrupt(number: int, frame: Any) -> None:
+            self.interrupted = True
+            if number == signal.SIGINT:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, interrupt)
+            signal.signal(signal.SIGTERM, interrupt)
