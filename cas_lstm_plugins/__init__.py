@@ -35,9 +35,9 @@ def load(
     `checkpoint` is "best" or "last", and matters for runs only. `device` is a torch device, or "auto" for a GPU when
     there is one. Raises `UserError` for anything that is not a usable model.
     """
-    from cas_lstm_plugins.pipeline.loading import load_translator
+    from cas_lstm_plugins.pipeline.loading import load_translator, open_ensemble
 
-    return load_translator([model, *others], checkpoint, device)
+    return load_translator(open_ensemble([model, *others], checkpoint), device)
 
 
 if "fairseq" in sys.modules:

@@ -10,7 +10,7 @@ from cas_lstm_plugins.files import whole_file
 FILE_NAME = "manifest.json"
 FORMAT_VERSION = 1
 _KINDS = {
-    "data": ("a data folder", "casctl preprocess", {"splits"}),
+    "data": ("a data folder", "casctl preprocess", {"splits", "sha256"}),
     "run": ("a training run", "casctl train", {"arch", "data", "flags"}),
     "model": ("an exported model", "casctl export", {"arch", "data", "model"}),
 }

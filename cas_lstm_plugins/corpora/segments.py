@@ -67,7 +67,9 @@ def read_segments(path: Path, encoding: str = "utf-8") -> Iterator[str]:
     return itertools.chain.from_iterable(read_segment_blocks(path, encoding))
 
 
-def read_pairs(source: Path, target: Path, encoding: str = "utf-8") -> Iterator[tuple[str, str]]:
+def read_pairs(
+    source: Path, target: Path, encoding: str = "utf-8", allow_empty: bool = False
+) -> Iterator[tuple[str, str]]:
     """The segments of two files side by side. Raises if they are empty, or once it is clear that the counts differ."""
     if source == target == STDIN:
         raise UserError("Only one side can come from standard input. Name a file for the other.")
@@ -85,5 +87,5 @@ def read_pairs(source: Path, target: Path, encoding: str = "utf-8") -> Iterator[
             )
         count += 1
         yield left, right
-    if not count:
+    if not count and not allow_empty:
         raise UserError(f"{name_of(source)} and {name_of(target)} are empty. Give one sentence on each line.")

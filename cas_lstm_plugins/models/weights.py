@@ -53,7 +53,7 @@ def write_weights(weights: Weights, path: Path) -> None:
     path.write_bytes(safetensors.torch.save(stored, metadata={"tied": json.dumps(tied)}))
 
 
-def mismatch(model: torch.nn.Module, weights: Weights) -> str | None:
+def _mismatch(model: torch.nn.Module, weights: Weights) -> str | None:
     """The first reason why `weights` are not this model's, if there is one."""
     own = model.state_dict(keep_vars=True)
     for name in sorted(own.keys() ^ weights.keys()):
@@ -66,3 +66,13 @@ def mismatch(model: torch.nn.Module, weights: Weights) -> str | None:
         if first != name and not torch.equal(weights[first], weights[name]):
             return f"{first} and {name} are tied in the model but differ in the file"
     return None
+
+
+def load_weights(model: torch.nn.Module, path: Path) -> None:
+    """Put the weights of a checkpoint or safetensors file into `model`."""
+    weights = read_weights(path)
+    if reason := _mismatch(model, weights):
+        raise UserError(f"{path} does not fit this model: {reason}. Keep the sizes and cells it was trained with.")
+    if not all(tensor.isfinite().all() for tensor in weights.values()):
+        raise UserError(f"{path} holds NaN or infinite weights. Use another checkpoint, or train again.")
+    model.load_state_dict(weights)

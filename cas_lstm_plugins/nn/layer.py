@@ -27,7 +27,8 @@ def check_lambda(lam: float | str) -> float | str:
 class RecurrentLayer(nn.Module):
     """A plain LSTM layer if `lam` is None, and otherwise that variant of the cell-aware layer.
 
-    Columns of the weights [in, out] and of the bias are the gates i, f, u, o, and then g. An `upper` layer reads another layer.
+    Columns of the weights [in, out] and of the bias are the gates i, f, u, o, and then g. An `upper` layer reads
+    another layer.
     """
 
     def __init__(

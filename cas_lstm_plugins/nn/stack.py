@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.nn.layer import RecurrentLayer, check_lambda
 from cas_lstm_plugins.ops import recurrent
 from cas_lstm_plugins.ops.backends import BACKENDS
+from cas_lstm_plugins.ops.dropout import dropout
 from cas_lstm_plugins.ops.recurrent import State
 
 CELLS = ("lstm", "cas")
@@ -61,7 +61,7 @@ class RecurrentStack(nn.Module):
         results = [layers[0](x, None, states[0])]
         x = results[0][0]
         for layer, state in zip(layers[1:], states[1:], strict=True):
-            results.append(layer(F.dropout(x, self.dropout, self.training), results[-1][1], state))
+            results.append(layer(dropout(x, self.dropout, self.training), results[-1][1], state))
             x = x + results[-1][0] if self.residual else results[-1][0]
         return x, results
 

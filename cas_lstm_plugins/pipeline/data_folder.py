@@ -1,5 +1,7 @@
 """Where things are in a data folder. Runs and exports keep their copies under the same names."""
 
+import hashlib
+import json
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,6 +10,7 @@ from cas_lstm_plugins.corpora import subwords
 from cas_lstm_plugins.corpora.manifest import Manifest
 from cas_lstm_plugins.corpora.text import read_lines
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.files import sha256
 
 TEXT = "text"
 
@@ -43,3 +46,15 @@ def stored_pairs(folder: Path, split: str, languages: Sequence[str]) -> Iterator
     if len(source) != len(target):
         raise UserError(f"The two sides of '{split}' in {folder / TEXT} have been changed. Preprocess the text again.")
     return zip(source, target, strict=True)
+
+
+def reference(folder: Path, manifest: Manifest) -> dict[str, str]:
+    """How a run or an export remembers its data: where that was, and a hash of all its contents."""
+    contents = json.dumps(manifest["sha256"], sort_keys=True)
+    return {"path": str(folder.absolute()), "sha256": hashlib.sha256(contents.encode()).hexdigest()}
+
+
+def verify(folder: Path, manifest: Manifest) -> None:
+    for name, expected in manifest["sha256"].items():
+        if not (folder / name).is_file() or sha256(folder / name) != expected:
+            raise UserError(f"{folder / name} is missing or has changed. Copy the folder again, or preprocess again.")

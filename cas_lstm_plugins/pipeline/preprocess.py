@@ -73,7 +73,7 @@ def _check_splits(splits: Mapping[str, tuple[Path, Path]]) -> None:
 
 
 def _spool(pairs: Iterable[Pair], file: IO[str], options: Options) -> tuple[list[str], set[str]]:
-    """Write tidy pairs to `file`, since the input may be a pipe. Returns a uniform sample of lines, and all characters."""
+    """Write tidy pairs to `file`, as a pipe cannot be read twice. Returns a sample of lines, and all characters."""
     sample: list[str] = []
     characters: set[str] = set()
     draw, seen = random.Random(options.seed), 0
@@ -153,7 +153,7 @@ def _binarize(
 def preprocess_translation(
     splits: Mapping[str, tuple[Path, Path]],
     out: Path,
-    options: Options = Options(),  # noqa: B008 (frozen)
+    options: Options = Options(),
     language_codes: tuple[str | None, str | None] = (None, None),
     vocab_from: Path | None = None,
     announce: Callable[[str], None] = lambda stage: None,

@@ -11,8 +11,7 @@ from fairseq.tasks import FairseqTask
 
 from cas_lstm_plugins.compat import allocator, stopping
 from cas_lstm_plugins.corpora.subwords import fingerprint
-from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.models.weights import mismatch, read_weights
+from cas_lstm_plugins.models.weights import load_weights
 from cas_lstm_plugins.ops.backends import choose_backend
 from cas_lstm_plugins.tasks.stop_rule import StopRule
 
@@ -43,10 +42,7 @@ class TrainingTask(FairseqTask):
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         model = super().build_model(cfg, from_checkpoint)
         if self.cfg.init_weights and not from_checkpoint:
-            weights = read_weights(Path(self.cfg.init_weights))
-            if reason := mismatch(model, weights):
-                raise UserError(f"{self.cfg.init_weights} does not fit this model: {reason}. Keep its sizes and cells.")
-            model.load_state_dict(weights)
+            load_weights(model, Path(self.cfg.init_weights))
         return model
 
     def begin_epoch(self, epoch: int, model: Any) -> None:

@@ -34,6 +34,7 @@ class CASLSTMConfig(FairseqDataclass):
     tie_embeddings: str = _option(
         "auto", "auto ties all if dictionaries and widths allow, else the decoder's", "auto", "all", "decoder", "none"
     )
+    embed_scale: float = _option(1.0, "multiplies embeddings where they are inputs")
     recurrent_init: str = _option("orthogonal", "the paper's, or U(-0.1, 0.1) as in fairseq", "orthogonal", "uniform")
     dropout: float = _option(0.1, "the default of the four rates below")
     encoder_dropout_in: Optional[float] = _option(None, "dropout on source embeddings")
@@ -57,8 +58,8 @@ class CASLSTMConfig(FairseqDataclass):
         check_lambda(config.cas_lambda)
         if config.state_handoff != "none" and config.encoder_layers != config.decoder_layers:
             raise UserError(
-                f"Each decoder layer starts from its encoder layer, but --encoder-layers is {config.encoder_layers} and "
-                f"--decoder-layers is {config.decoder_layers}. Make them equal, or pass --state-handoff none."
+                f"Each decoder layer starts from its encoder layer, but --encoder-layers is {config.encoder_layers} "
+                f"and --decoder-layers is {config.decoder_layers}. Make them equal, or pass --state-handoff none."
             )
         if config.tie_embeddings == "all" and config.encoder_embed_dim != config.decoder_embed_dim:
             raise UserError("--tie-embeddings all needs --encoder-embed-dim and --decoder-embed-dim to be equal.")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from fairseq.models import FairseqIncrementalDecoder
 from torch import Tensor, nn
 
@@ -13,6 +12,7 @@ from cas_lstm_plugins.models.cas_lstm.config import CASLSTMConfig
 from cas_lstm_plugins.models.cas_lstm.encoder import Encoded
 from cas_lstm_plugins.nn.attention import SourceAttention
 from cas_lstm_plugins.nn.stack import RecurrentStack
+from cas_lstm_plugins.ops.dropout import dropout
 from cas_lstm_plugins.ops.linear import linear
 from cas_lstm_plugins.ops.precision import widened
 from cas_lstm_plugins.ops.recurrent import State
@@ -39,7 +39,7 @@ class CASLSTMDecoder(FairseqIncrementalDecoder):
     def __init__(self, config: CASLSTMConfig, dictionary: Any, embed: nn.Embedding) -> None:
         super().__init__(dictionary)
         d, source_size = config.decoder_hidden_size, config.encoder_directions * config.encoder_hidden_size
-        self.embed, self.hidden_size = embed, d
+        self.embed, self.embed_scale, self.hidden_size = embed, config.embed_scale, d
         self.dropout_in = config.rate(config.decoder_dropout_in)
         self.dropout_out = config.rate(config.decoder_dropout_out)
         self.from_hidden = _projection(source_size, d) if config.state_handoff != "none" else None
@@ -82,10 +82,10 @@ class CASLSTMDecoder(FairseqIncrementalDecoder):
         climb, attend = progress.steppers
 
         features, attention = [], []
-        for x in widened(F.dropout(self.embed(tokens.t()), self.dropout_in, self.training)).unbind():
+        for x in widened(dropout(self.embed_scale * self.embed(tokens.t()), self.dropout_in, self.training)).unbind():
             top, progress.states = climb(torch.cat([x, progress.feed], dim=1), progress.states)
             output, weights = attend(top, *progress.memory)
-            progress.feed = F.dropout(output, self.dropout_out, self.training)
+            progress.feed = dropout(output, self.dropout_out, self.training)
             features.append(progress.feed)
             attention.append(weights)
         progress.position += steps

@@ -3,13 +3,13 @@
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from fairseq.models import FairseqEncoder
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from cas_lstm_plugins.models.cas_lstm.config import CASLSTMConfig
 from cas_lstm_plugins.nn import CASLSTM
+from cas_lstm_plugins.ops.dropout import dropout
 
 
 class Encoded(NamedTuple):
@@ -24,7 +24,7 @@ class Encoded(NamedTuple):
 class CASLSTMEncoder(FairseqEncoder):
     def __init__(self, config: CASLSTMConfig, dictionary: Any, embed: nn.Embedding) -> None:
         super().__init__(dictionary)
-        self.embed = embed
+        self.embed, self.embed_scale = embed, config.embed_scale
         self.dropout_in = config.rate(config.encoder_dropout_in)
         self.dropout_out = config.rate(config.encoder_dropout_out)
         self.rnn = CASLSTM(
@@ -45,9 +45,9 @@ class CASLSTMEncoder(FairseqEncoder):
         # Packing the positions, not the vectors, serves both sides of padding and says where each result belongs.
         positions = padding.byte().argsort(dim=1, stable=True) + length * torch.arange(batch).to(src_tokens)[:, None]
         packed = pack_padded_sequence(positions, (~padding).sum(1).cpu(), batch_first=True, enforce_sorted=False)
-        x = F.dropout(self.embed(src_tokens.flatten()[packed.data]), self.dropout_in, self.training)
+        x = dropout(self.embed_scale * self.embed(src_tokens.flatten()[packed.data]), self.dropout_in, self.training)
         output, final = self.rnn(packed._replace(data=x))
-        rows = F.dropout(output.data, self.dropout_out, self.training)
+        rows = dropout(output.data, self.dropout_out, self.training)
         states = rows.new_zeros(batch * length, rows.size(1)).index_copy(0, packed.data, rows).view(batch, length, -1)
         hidden, cells = (part.transpose(0, 1).reshape(batch, self.rnn.num_layers, -1) for part in final)
         return Encoded(states, padding, hidden, cells)

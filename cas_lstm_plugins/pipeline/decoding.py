@@ -1,0 +1,53 @@
+"""The options of decoding, and its results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cas_lstm_plugins.errors import UserError
+
+DEFAULT_BEAM = 5
+
+
+@dataclass(frozen=True)
+class Scored:
+    text: str
+    score: float  # log_prob / tokens ** length_penalty
+    log_prob: float  # natural logarithm
+    tokens: int  # subwords, and the end-of-sentence
+
+
+@dataclass(frozen=True)
+class Decoding:
+    beam: int | None = None  # DEFAULT_BEAM, or the number of hypotheses asked for if that is more
+    length_penalty: float = 1.0
+    batch_size: int = 64  # sentences
+    max_length: int | None = None  # subwords above which a line is split; by default the training data's limit
+
+    def __post_init__(self) -> None:
+        for name in ("beam", "batch_size", "max_length"):
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise UserError(f"{name} is {value}; it must be at least 1.")
+        if not -10 <= self.length_penalty <= 10:
+            raise UserError(f"The length penalty is {self.length_penalty}. Give -10 to 10; 0 to 2 is usual.")
+
+    def beam_for(self, n: int) -> int:
+        """The beam that finds the `n` best."""
+        beam = self.beam or max(DEFAULT_BEAM, n)
+        if not 1 <= n <= beam:
+            raise UserError(f"A beam of {beam} gives from 1 to {beam} hypotheses, not {n}. Change --nbest or --beam.")
+        return beam
+
+    def scored(self, text: str, log_prob: float, tokens: int) -> Scored:
+        return Scored(text, log_prob / max(tokens, 1) ** self.length_penalty, log_prob, tokens)
+
+    def join(self, parts: Sequence[Sequence[Scored]]) -> list[Scored]:
+        """Hypotheses for a line from those of its parts: the best of each together, then the second best, and so on."""
+        rows = list(zip(*parts, strict=False)) or [()]
+        return [
+            self.scored(
+                " ".join(part.text for part in row if part.text),
+                sum((part.log_prob for part in row), 0.0),
+                sum(part.tokens for part in row),
+            )
+            for row in rows
+        ]

@@ -1,0 +1,26 @@
+"""Facts about this installation."""
+
+import platform
+from importlib import metadata
+from pathlib import Path
+
+import cas_lstm_plugins
+
+FAIRSEQ_DISTRIBUTIONS = ("ve-fairseq", "fairseq-fixed", "fairseq-built", "fairseq")
+_LIBRARIES = ("torch", "numpy", "numba", "hydra-core", "omegaconf", "sentencepiece", "sacrebleu", "tensorboard")
+
+
+def user_dir() -> Path:
+    """The folder for fairseq's --user-dir. Not resolved: fairseq accepts only the spelling that Python imported."""
+    return Path(cas_lstm_plugins.__file__).parent.absolute()
+
+
+def versions() -> dict[str, str]:
+    """Python, this package, and those of its main dependencies that are installed."""
+    found = {"python": platform.python_version(), "cas-lstm-plugins": cas_lstm_plugins.__version__}
+    for name in (*FAIRSEQ_DISTRIBUTIONS, *_LIBRARIES):
+        try:
+            found[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return found

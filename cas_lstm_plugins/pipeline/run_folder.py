@@ -1,0 +1,69 @@
+"""Where things are in a training run, and how far it has come."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cas_lstm_plugins
+from cas_lstm_plugins.errors import UserError, unknown_choice
+
+LOG = "train.log"
+METRICS = "metrics.jsonl"
+TENSORBOARD = "tensorboard"
+LOCK = ".lock"
+CHECKPOINTS = {"best": "checkpoint_best.pt", "last": "checkpoint_last.pt"}
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A checkpoint, without its tensors."""
+
+    path: Path
+    updates: int
+    epochs: int  # finished ones
+    minutes: float
+    best: float | None
+    config: dict[str, Any]
+    task_state: dict[str, Any]
+
+
+def describe(path: Path) -> Saved:
+    cas_lstm_plugins.register()
+    from cas_lstm_plugins.models.weights import read_checkpoint
+    from cas_lstm_plugins.tasks.training import stored_task_state
+
+    checkpoint = read_checkpoint(path)
+    extra = checkpoint["extra_state"]
+    return Saved(
+        path,
+        updates=checkpoint["optimizer_history"][-1]["num_updates"],
+        epochs=extra["train_iterator"]["epoch"] - 1,
+        minutes=extra["previous_training_time"] / 60,
+        best=extra.get("best"),
+        config=checkpoint["cfg"],
+        task_state=stored_task_state(checkpoint),
+    )
+
+
+def all_saved(run: Path) -> list[Saved]:
+    """One checkpoint for each point in training at which one is still kept, oldest first."""
+    by_updates = {saved.updates: saved for saved in map(describe, sorted(run.glob("checkpoint*.pt")))}
+    return [by_updates[updates] for updates in sorted(by_updates)]
+
+
+def latest(run: Path) -> Saved | None:
+    """The checkpoint that training would resume from."""
+    if (run / CHECKPOINTS["last"]).exists():
+        return describe(run / CHECKPOINTS["last"])
+    return next(reversed(all_saved(run)), None)
+
+
+def checkpoint_path(run: Path, which: str) -> Path:
+    if which not in CHECKPOINTS:
+        raise unknown_choice("checkpoint", which, CHECKPOINTS)
+    path = run / CHECKPOINTS[which]
+    if not path.exists():
+        others = [name for name, file in CHECKPOINTS.items() if (run / file).exists()]
+        remedy = f"Use --checkpoint {others[0]}." if others else "Train it until its first validation."
+        raise UserError(f"{run} has no {path.name}. {remedy}")
+    return path

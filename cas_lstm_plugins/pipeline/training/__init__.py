@@ -1,0 +1,1 @@
+"""Training: `plan` works out and checks a fairseq-train command, and `launch` runs it."""

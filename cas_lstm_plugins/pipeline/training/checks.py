@@ -1,0 +1,88 @@
+"""What can be known to be wrong before the first update."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from cas_lstm_plugins.corpora.manifest import Manifest
+from cas_lstm_plugins.errors import UserError, unknown_choice
+from cas_lstm_plugins.pipeline.run_folder import Saved
+from cas_lstm_plugins.pipeline.training.flags import Flags, flag_name, model_config
+
+_RESERVED = {
+    ("--arch", "-a"): "Give --arch before the `--`.",
+    ("--save-dir",): "Use --out.",
+    ("--finetune-from-model", "--restore-file", "--continue-once", "--init-weights"): "Use --init-from.",
+    ("--source-lang", "-s", "--target-lang", "-t"): "The data folder sets the direction; preprocess it the other way.",
+    ("--user-dir", "--log-format", "--checkpoint-suffix", "--no-save", "--no-last-checkpoints"): (
+        "casctl depends on its own setting; to change it, run the line from --dry-run yourself."
+    ),
+    ("--no-save-optimizer-state",): "A run could not resume; `casctl export` gives a small copy of the weights.",
+    ("--bf16", "--memory-efficient-bf16", "--tpu"): "fairseq takes it to mean a TPU.",
+    ("--num-batch-buckets",): "It is for TPUs, and fails with current numpy.",
+}
+
+
+def check_flags(flags: Flags) -> None:
+    for names, remedy in _RESERVED.items():
+        for name in flags.keys() & names:
+            raise UserError(f"{name} cannot be passed on to fairseq. {remedy}")
+
+
+def check_paths(data: Path, words: Sequence[str]) -> None:
+    for word in words:
+        if "${" in word:
+            raise UserError(f"fairseq would take the '${{' in {word} for a variable. Use a name without it.")
+    if data.absolute().as_posix().count(":") > bool(data.absolute().drive):
+        raise UserError(f"fairseq would split {data.absolute()} at the colon. Move the data to a path without one.")
+
+
+def check_settings(args: argparse.Namespace) -> None:
+    import torch
+
+    from cas_lstm_plugins.ops.backends import choose_backend
+
+    on_gpu = torch.cuda.is_available() and not args.cpu
+    choose_backend("auto", torch.device("cuda" if on_gpu else "cpu"))
+    if (args.fp16 or args.amp) and not on_gpu:
+        raise UserError("--fp16 and --amp need a GPU, and this run is on the CPU. Leave them out.")
+    metrics = ["loss", "nll_loss", "ppl", *(["bleu"] if getattr(args, "eval_bleu", False) else [])]
+    if args.best_checkpoint_metric not in metrics:
+        raise UserError(f"Validation reports no '{args.best_checkpoint_metric}'. Use --select-by loss or bleu.")
+    if args.best_checkpoint_metric == "bleu" and not args.maximize_best_checkpoint_metric:
+        raise UserError("These flags would keep the checkpoint with the lowest BLEU. Use --select-by bleu.")
+
+
+def check_lengths(args: argparse.Namespace, data: Manifest) -> None:
+    """fairseq would skip training pairs that are too long, and fail on such validation pairs."""
+    limits = [(args.train_subset, "max_tokens")]
+    if not args.skip_invalid_size_inputs_valid_test:
+        limits += [(split, "max_tokens_valid") for split in args.valid_subset.split(",")]
+    for split, batch_limit in limits:
+        if split not in data["splits"]:
+            raise unknown_choice("split", split, data["splits"])
+        source, target = (length + 1 for length in data["splits"][split]["longest"])
+        needs = {"max_source_positions": source, "max_target_positions": target, batch_limit: max(source, target)}
+        for option, need in needs.items():
+            if (limit := getattr(args, option)) is not None and need > limit:
+                raise UserError(
+                    f"The '{split}' split has a sentence of {need} tokens, above {flag_name(option)} {limit}. "
+                    f"Add `-- {flag_name(option)} {need}`, or preprocess without that sentence."
+                )
+
+
+def check_resumable(args: argparse.Namespace, saved: Saved) -> None:
+    """Rates, batch sizes and patience may change on resume. What defines the run may not."""
+    config = saved.config
+    fixed = {name: value for name, value in config["model"].items() if name != "_name" and "dropout" not in name}
+    fixed["seed"] = config["common"]["seed"]
+    if not args.reset_optimizer:
+        fixed |= {part: config[part]["_name"] for part in ("optimizer", "criterion", "lr_scheduler")}
+        fixed["best_checkpoint_metric"] = config["checkpoint"]["best_checkpoint_metric"]
+    defaults = vars(model_config(args.arch))
+    for name, before in fixed.items():
+        if (now := getattr(args, name, defaults.get(name))) != before:
+            raise UserError(
+                f"{saved.path.parent} was trained with {flag_name(name)} {before}, and cannot resume with {now}. "
+                "Keep that setting, or choose another --out."
+            )

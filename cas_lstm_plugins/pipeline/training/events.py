@@ -1,0 +1,63 @@
+"""Reading fairseq-train's output: its figures, and why it failed."""
+
+import json
+import math
+import re
+import signal
+from typing import Any
+
+Event = dict[str, Any]
+
+_RECORD = re.compile(r".*? \| INFO \| (\S+) \| (\{\"epoch\": .*\})$")
+_FIGURES = {
+    "loss": "loss",
+    "ppl": "perplexity",
+    "bleu": "bleu",
+    "wps": "tokens_per_second",
+    "lr": "learning_rate",
+    "gnorm": "gradient_norm",
+}
+_ADVICE = {
+    r"gradients are Nan/Inf|Minimum loss scale reached": (
+        "The loss or its gradient became NaN or infinite. Run again with a lower rate: `-- --lr RATE`."
+    ),
+    r"No space left on device|Disk quota exceeded|File too large|file write failed|unexpected pos": (
+        "A checkpoint could not be written: the disk is full. Free some space and run again."
+    ),
+    r"MemoryError|out of memory|can't allocate memory": (
+        "Training ran out of memory. Run again with smaller batches: `-- --max-tokens N --update-freq K`."
+    ),
+}
+
+
+def parse_event(line: str) -> Event | None:
+    """The figures in a log line. "event" is "train" (recent updates), "epoch" (the epoch so far) or "valid"."""
+    if not (match := _RECORD.match(line.rstrip())):
+        return None
+    tag, record = match[1], {key.removeprefix(f"{match[1]}_"): value for key, value in json.loads(match[2]).items()}
+    if "num_updates" not in record:
+        return None
+    kind = {"train_inner": "train", "train": "epoch"}.get(tag, "valid")
+    event = {"event": kind, "updates": int(float(record["num_updates"])), "epoch": record["epoch"]}
+    if kind == "valid":
+        event["split"] = tag
+    if "update" in record:
+        event["epochs_done"] = record["update"]
+    for theirs, ours in _FIGURES.items():
+        if record.get(theirs) is not None:
+            value = float(record[theirs])
+            event[ours] = value if math.isfinite(value) else None  # JSON has no NaN
+    return event
+
+
+def explain_failure(status: int, last_lines: list[str]) -> str:
+    """The cause and the remedy, from the exit status and the end of the output."""
+    for pattern, advice in _ADVICE.items():
+        if any(re.search(pattern, line) for line in last_lines):
+            return advice
+    if status < 0:
+        name = signal.Signals(-status).name
+        hint = " That often means too little memory: try `-- --max-tokens N` with less." if name == "SIGKILL" else ""
+        return f"The trainer was stopped by {name}.{hint}"
+    errors = [line for line in last_lines if re.match(r"[\w.]*(Error|Exception)\b", line)]
+    return f"fairseq-train failed with: {(errors or last_lines or ['no output'])[-1].strip()}"

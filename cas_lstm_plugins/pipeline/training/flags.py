@@ -1,0 +1,75 @@
+"""fairseq's command-line flags as a mapping, in which later settings replace earlier ones."""
+
+import argparse
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+import cas_lstm_plugins
+from cas_lstm_plugins.architectures import find_architecture
+from cas_lstm_plugins.errors import UserError, unknown_choice
+
+Flags = dict[str, list[str]]
+
+
+def flag_name(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def from_settings(settings: Mapping[str, Any]) -> Flags:
+    """{"max_tokens": 9, "cpu": True} -> --max-tokens 9 --cpu. None and False give no flag."""
+    given = {option: value for option, value in settings.items() if value is not None and value is not False}
+    return {flag_name(option): [] if value is True else [str(value)] for option, value in given.items()}
+
+
+def from_words(words: Sequence[str]) -> Flags:
+    flags: Flags = {}
+    values = None
+    for word in words:
+        if re.match(r"--?[A-Za-z]", word):
+            name, equals, value = word.partition("=")
+            flags[name] = values = [value] if equals else []
+        elif values is None:
+            raise UserError(f"'{word}' is neither an option of casctl train nor a fairseq flag. Flags begin with --.")
+        else:
+            values.append(word)
+    return flags
+
+
+def to_words(flags: Flags) -> list[str]:
+    return [word for name, values in flags.items() for word in (name, *values)]
+
+
+def model_config(arch: str) -> Any:
+    """An architecture's config dataclass, filled in."""
+    cas_lstm_plugins.register()
+    from fairseq.models import MODEL_DATACLASS_REGISTRY
+
+    architecture = find_architecture(arch)
+    return MODEL_DATACLASS_REGISTRY[architecture.model](**architecture.settings)
+
+
+def model_options(arch: str) -> list[tuple[str, Any, str]]:
+    """Each model option's flag, value in this architecture, and help."""
+    config = model_config(arch)
+    options = [option for option in dataclasses.fields(config) if option.name != "_name"]
+    return [(flag_name(option.name), getattr(config, option.name), option.metadata["help"]) for option in options]
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    """What fairseq-train would make of these arguments, with its complaints as `UserError`."""
+    cas_lstm_plugins.register()
+    from fairseq import options
+
+    def refuse(message: str) -> NoReturn:
+        raise UserError(f"fairseq does not accept this: {message}.")
+
+    parser = options.get_training_parser()
+    parser.error = refuse
+    args, unknown = options.parse_args_and_arch(parser, list(words), parse_known=True)
+    if unknown and unknown[0].startswith("-"):
+        raise unknown_choice("fairseq flag", unknown[0], parser._option_string_actions)
+    if unknown:
+        refuse(f"'{unknown[0]}' follows a flag that takes no further value")
+    return args

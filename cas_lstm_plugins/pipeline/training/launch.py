@@ -1,0 +1,152 @@
+"""Running a planned training in a process of its own, and keeping the run's records."""
+
+import collections
+import contextlib
+import ctypes
+import datetime
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+
+from cas_lstm_plugins.corpora.manifest import read_manifest, write_manifest
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.files import is_vacant, whole_file, whole_folder
+from cas_lstm_plugins.pipeline import data_folder, run_folder
+from cas_lstm_plugins.pipeline.environment import versions
+from cas_lstm_plugins.pipeline.training.events import Event, explain_failure, parse_event
+from cas_lstm_plugins.pipeline.training.plan import Plan
+
+# What the fairseq-train script does, in this interpreter. A `fairseq` folder in the working directory must not win.
+_TRAINER = "import sys; sys.path[:] = filter(None, sys.path); from fairseq_cli.train import cli_main; cli_main()"
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    saved: run_folder.Saved | None
+    limit: str | None  # the option that ended training
+    trained: bool = True
+    signal: int | None = None
+
+
+def _create(plan: Plan) -> None:
+    with whole_folder(plan.request.out) as folder:
+        data_folder.copy_vocabulary(plan.request.data, folder, plan.manifest["languages"])
+        shutil.copytree(plan.request.data / data_folder.TEXT, folder / data_folder.TEXT)
+        write_manifest(folder, "run", plan.manifest)
+
+
+@contextlib.contextmanager
+def _only_trainer(run: Path) -> Iterator[None]:
+    try:
+        lock = filelock.FileLock(run / run_folder.LOCK).acquire(timeout=0)
+    except filelock.Timeout:
+        raise UserError(f"Another `casctl train` is using {run}. Wait for it, or choose another --out.") from None
+    with lock:
+        yield
+
+
+def _record_start(plan: Plan) -> None:
+    run, updates = plan.request.out, plan.resume.updates if plan.resume else 0
+    now = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
+    start = {"time": now, "updates": updates, "command": plan.command, "versions": versions()}
+    starts = [*read_manifest(run, "run").get("starts", []), start]
+    write_manifest(run, "run", plan.manifest | {"parameters": plan.parameters, "starts": starts})
+    # Updates after the checkpoint are about to be made again; a killed run may also have left half a line.
+    metrics = run / run_folder.METRICS
+    lines = metrics.read_text(encoding="utf-8").splitlines(keepends=True) if metrics.exists() else []
+    with whole_file(metrics) as file:
+        file.writelines(line for line in lines if line.endswith("}\n") and json.loads(line)["updates"] <= updates)
+
+
+def _die_with_parent() -> Callable[[], object] | None:
+    """Without this, a trainer would outlive a killed casctl, and its lock."""
+    if sys.platform != "linux":
+        return None
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+
+
+@contextlib.contextmanager
+def _passing_signals(trainer: subprocess.Popen[str], received: list[int]) -> Iterator[None]:
+    """A first signal asks the trainer to save and stop. A second Ctrl-C kills it."""
+
+    def pass_on(number: int, frame: object) -> None:
+        (trainer.kill if received and number == signal.SIGINT else trainer.terminate)()
+        received.append(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, pass_on) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _run_trainer(plan: Plan, on_event: Callable[[Event], None]) -> int | None:
+    """Returns the signal that stopped it, if one did."""
+    run = plan.request.out
+    last_lines: collections.deque[str] = collections.deque(maxlen=60)
+    received: list[int] = []
+    with (
+        (run / run_folder.LOG).open("a", encoding="utf-8", buffering=1) as log,
+        (run / run_folder.METRICS).open("a", encoding="utf-8", buffering=1) as metrics,
+        subprocess.Popen(
+            [sys.executable, "-u", "-c", _TRAINER, *plan.words],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            env=os.environ | {"LOGLEVEL": "INFO", "PYTHONIOENCODING": "utf-8"},
+            preexec_fn=_die_with_parent(),
+        ) as trainer,
+        _passing_signals(trainer, received),
+    ):
+        try:
+            log.write(f"$ {plan.command}\n")
+            for line in trainer.stdout or ():
+                log.write(line)
+                last_lines.append(line)
+                if event := parse_event(line):
+                    metrics.write(json.dumps(event) + "\n")
+                    on_event(event)
+            trainer.wait()
+        finally:
+            trainer.kill()
+            trainer.wait()
+            # fairseq's crash.pt has no place in the data, so nothing can resume from it.
+            for leftover in (*run.glob("*.pt*.tmp"), run / "crash.pt"):
+                leftover.unlink(missing_ok=True)
+    if trainer.returncode and not received:
+        kept = " The last checkpoint is intact." if (run / run_folder.CHECKPOINTS["last"]).exists() else ""
+        raise UserError(f"{explain_failure(trainer.returncode, list(last_lines))}{kept} See {run / run_folder.LOG}.")
+    return received[0] if received else None
+
+
+def train(plan: Plan, on_event: Callable[[Event], None] = lambda event: None) -> Outcome:
+    """Start or resume the run, and call `on_event` with each line of its metrics."""
+    run = plan.request.out
+    if is_vacant(run):
+        _create(plan)
+    with _only_trainer(run):
+        saved, stored = run_folder.latest(run), read_manifest(run, "run")
+        moved_on = (saved and saved.updates) != (plan.resume and plan.resume.updates)
+        if moved_on or (stored["arch"], stored["vocabulary"]) != (plan.manifest["arch"], plan.manifest["vocabulary"]):
+            raise UserError(f"Another `casctl train` has just changed {run}. Run this command again.")
+        if saved and (limit := plan.limit_reached(saved)):
+            return Outcome(saved, limit, trained=False)
+        _record_start(plan)
+        stopped_by = _run_trainer(plan, on_event)
+        saved = run_folder.latest(run)
+        return Outcome(saved, plan.limit_reached(saved) if saved else None, signal=stopped_by)

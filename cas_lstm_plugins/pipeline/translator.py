@@ -1,0 +1,129 @@
+"""Raw text in, raw text out: what `cas_lstm_plugins.load` returns for a translation model."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from cas_lstm_plugins.corpora.splitting import split_line
+from cas_lstm_plugins.corpora.subwords import SPECIALS, UNK, Subwords, tidy
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.pipeline.decoding import Decoding, Scored
+from cas_lstm_plugins.pipeline.ensemble import Ensemble, Tokens, output_limit
+from cas_lstm_plugins.pipeline.notices import Notices
+
+_Item = TypeVar("_Item")
+_WINDOW = 2000  # lines that are sorted by length together
+
+
+def _windows(items: Iterable[_Item]) -> Iterator[list[_Item]]:
+    stream = iter(items)
+    while window := list(itertools.islice(stream, _WINDOW)):
+        yield window
+
+
+def _lines(lines: Iterable[str]) -> Iterable[str]:
+    if isinstance(lines, str):
+        raise UserError("Give a list of sentences, not one string: write [text].")
+    return lines
+
+
+class Translator:
+    """Results come in the order of the input. The keyword options are the fields of `Decoding`."""
+
+    def __init__(self, ensemble: Ensemble, subwords: Subwords, max_length: int) -> None:
+        self._ensemble, self._subwords, self._max_length = ensemble, subwords, max_length
+
+    def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
+        """The best translation of each line. A blank line gives a blank line."""
+        return [hypotheses[0].text for hypotheses in self.nbest(lines, 1, **options)]
+
+    def nbest(self, lines: Iterable[str], n: int, **options: Any) -> list[list[Scored]]:
+        """The `n` best translations of each line, best first. A blank line has just one, which is blank."""
+        blocks = self._translate_blocks(_windows(_lines(lines)), n, Decoding(**options))
+        return list(itertools.chain.from_iterable(blocks))
+
+    def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[Scored]:
+        """How likely each target is as the translation of its source."""
+        sources, targets = list(_lines(sources)), list(_lines(targets))
+        if len(sources) != len(targets):
+            raise UserError(f"There are {len(sources)} sources but {len(targets)} targets. Give one of each per pair.")
+        return list(self._score_pairs(zip(sources, targets, strict=True), Decoding(**options)))
+
+    def _translate_blocks(
+        self, blocks: Iterable[Sequence[str]], n: int, decoding: Decoding
+    ) -> Iterator[list[list[Scored]]]:
+        """`nbest` for a stream: each block is answered before the next is read."""
+        beam, most = decoding.beam_for(n), len(self._subwords.pieces) - SPECIALS
+        if beam > most:
+            raise UserError(f"A beam of {beam} is wider than the vocabulary. Give at most {most}.")
+        numbers = itertools.count(1)
+        with Notices() as notices:
+            for block in itertools.chain.from_iterable(map(_windows, blocks)):
+                numbered = [(next(numbers), tidy(line)) for line in block]
+                parts = [self._parts(number, line, decoding, notices) for number, line in numbered]
+                found = iter(self._search([part for line in parts for part in line], beam, decoding))
+                results = []
+                for (number, _), line in zip(numbered, parts, strict=True):
+                    hypotheses = [next(found) for _ in line]
+                    if any(cut for _, cut in hypotheses):
+                        notices.warn(number, "reached the output limit", "its translation may be cut short.")
+                    results.append(decoding.join([ranked[:n] for ranked, _ in hypotheses]))
+                yield results
+
+    def _encode(self, number: int, line: str, notices: Notices) -> Tokens:
+        tokens = self._subwords.encode([line])[0]
+        if UNK in tokens:
+            listing = ", ".join(map(repr, self._subwords.unknown_characters(line)[:10]))
+            notices.warn(number, "has characters that the model never saw", f"it reads {listing} as unknown.")
+        return tokens
+
+    def _parts(self, number: int, line: str, decoding: Decoding, notices: Notices) -> list[Tokens]:
+        tokens, limit = self._encode(number, line, notices), decoding.max_length or self._max_length
+        if len(tokens) <= limit:
+            return [tokens] if tokens else []
+        parts = split_line(line, self._subwords, limit)
+        detail = f"{len(tokens)} subwords against {limit}, so it is split and translated in {len(parts)} parts."
+        notices.warn(number, "is over the model's length limit", detail)
+        return parts
+
+    def _search(self, sources: list[Tokens], beam: int, decoding: Decoding) -> list[tuple[list[Scored], bool]]:
+        """Each source's ranked hypotheses, and whether the best one was stopped by the output limit."""
+        results = []
+        found = self._ensemble.search(sources, beam, decoding.batch_size)
+        texts = [[self._subwords.decode(tokens) for tokens, _ in hypotheses] for hypotheses in found]
+        spellings = [self._subwords.encode(own) for own in texts]
+        # The search can spell a text with unusual subwords. Those are scored again as `score` would spell them, so
+        # that a text has one score wherever it is met.
+        unusual = [
+            (source, usual)
+            for source, hypotheses, own in zip(sources, found, spellings, strict=True)
+            for (tokens, _), usual in zip(hypotheses, own, strict=True)
+            if tokens != usual
+        ]
+        rescored = iter(self._ensemble.log_probs(unusual, decoding.batch_size))
+        for source, *own in zip(sources, found, texts, spellings, strict=True):
+            candidates = [
+                (decoding.scored(text, log_prob if tokens == usual else next(rescored), len(usual) + 1), len(tokens))
+                for (tokens, log_prob), text, usual in zip(*own, strict=True)
+            ]
+            candidates.sort(key=lambda candidate: -candidate[0].score)
+            results.append(([scored for scored, _ in candidates], candidates[0][1] >= output_limit(len(source))))
+        return results
+
+    def _score_pairs(self, pairs: Iterable[tuple[str, str]], decoding: Decoding) -> Iterator[Scored]:
+        """`score` for a stream."""
+        most = max(1024, output_limit(decoding.max_length or self._max_length))
+        with Notices() as notices:
+            for window in _windows(enumerate(pairs, 1)):
+                encoded = []
+                for number, pair in window:
+                    source, target = (self._encode(number, tidy(side), notices) for side in pair)
+                    if (length := max(len(source), len(target))) > most:
+                        raise UserError(
+                            f"Line {number} has {length} subwords, and at most {most} can be scored. "
+                            "Split that pair into sentences."
+                        )
+                    encoded.append((source, target))
+                log_probs = self._ensemble.log_probs(encoded, decoding.batch_size)
+                for (_, (_, text)), (_, target), log_prob in zip(window, encoded, log_probs, strict=True):
+                    yield decoding.scored(text, log_prob, len(target) + 1)

@@ -1,0 +1,3 @@
+from casctl.app import main
+
+main()

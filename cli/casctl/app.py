@@ -1,0 +1,62 @@
+"""The `casctl` program. Commands import the pipeline when they run, so that --help loads no torch."""
+
+import errno
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+import cas_lstm_plugins
+from casctl import archs, doctor, download, evaluate, export, preprocess, score, terminal, train, translate, user_dir
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
+app.command()(download.download)
+app.add_typer(preprocess.app, name="preprocess")
+app.command()(train.train)
+app.command()(translate.translate)
+app.command()(evaluate.evaluate)
+app.command()(score.score)
+app.command()(export.export)
+app.command()(archs.archs)
+app.command()(doctor.doctor)
+app.command()(user_dir.user_dir)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(cas_lstm_plugins.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """From raw text to a trained CAS-LSTM and back. Results go to stdout; progress and warnings to stderr."""
+
+
+def _explain(error: OSError) -> str:
+    remedy = "Free some space and run again." if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Check the path."
+    return f"{error.filename or 'A file could not be written'}: {error.strerror or error}. {remedy}"
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
+    terminal.show_warnings()
+    try:
+        app(prog_name="casctl")
+    except cas_lstm_plugins.UserError as error:
+        terminal.fail(str(error))
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os._exit(1)
+    except OSError as error:
+        terminal.fail(_explain(error))
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in ("out of memory", "allocate")):
+            raise
+        terminal.fail("Out of memory. Lower --batch-size, --beam or the size of the model.")

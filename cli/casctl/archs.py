@@ -1,0 +1,30 @@
+"""casctl archs"""
+
+import dataclasses
+import shlex
+from typing import Annotated
+
+from typer import Argument
+
+from cas_lstm_plugins.architectures import ARCHITECTURES, find_architecture
+from cas_lstm_plugins.pipeline.training import flags
+from casctl import options, terminal
+
+
+def archs(
+    name: Annotated[str | None, Argument(help="Show this one's switches and training preset.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the architectures."""
+    chosen = {name: find_architecture(name)} if name else ARCHITECTURES
+    if as_json:
+        terminal.print_json({key: dataclasses.asdict(architecture) for key, architecture in chosen.items()})
+    elif name:
+        architecture = chosen[name]
+        print(f"{name}: {architecture.summary}\n")
+        terminal.print_table(["Flag (after --)", "Value", "Meaning"], flags.model_options(name))
+        print(f"\nPreset: {shlex.join(flags.to_words(flags.from_settings(architecture.preset)))}")
+        print(f"With no limit given, training ends after {architecture.epochs} epochs at the latest.")
+    else:
+        rows = [(key, architecture.task, architecture.summary) for key, architecture in chosen.items()]
+        terminal.print_table(["Architecture", "Task", "Summary"], rows)

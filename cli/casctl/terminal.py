@@ -1,0 +1,77 @@
+"""Where output goes. Markup is off everywhere, so that a user's `[red]` stays text."""
+
+import contextlib
+import json
+import logging
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NoReturn, TextIO
+
+from rich import box
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.files import whole_file
+
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def note(message: str, style: str | None = None) -> None:
+    err.print(message, style=style, soft_wrap=True)
+
+
+def fail(message: str) -> NoReturn:
+    note(f"Error: {message}", "red")
+    sys.exit(1)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(f"Warning: {record.getMessage()}", "yellow")
+
+
+def show_warnings() -> None:
+    logging.getLogger("cas_lstm_plugins").handlers = [_Warnings(logging.WARNING)]
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, ensure_ascii=False))
+
+
+def print_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for n, title in enumerate(header):
+        table.add_column(title, no_wrap=n == 0, overflow="fold")
+    for row in rows:
+        table.add_row(*map(str, row))
+    out.print(table)
+
+
+@contextlib.contextmanager
+def status(message: str, show: bool = True) -> Iterator[Callable[[str], None]]:
+    """A spinner on a terminal, and a function that changes its text."""
+    if not (show and err.is_terminal):
+        yield lambda message: None
+        return
+    spinner = Spinner("dots", Text(message))
+    with Live(spinner, console=err, transient=True, redirect_stdout=False):
+        yield lambda message: spinner.update(text=Text(message))
+
+
+@contextlib.contextmanager
+def results(path: Path | None, *inputs: Path | None) -> Iterator[TextIO]:
+    """Standard output, or a file that appears when it is complete."""
+    if path is None or str(path) == "-":
+        yield sys.stdout
+        sys.stdout.flush()
+        return
+    if path.is_file() and any(source and source.exists() and path.samefile(source) for source in inputs):
+        raise UserError(f"{path} is both an input and the output. Choose another --output.")
+    with whole_file(path) as file:
+        yield file

@@ -1,0 +1,64 @@
+"""casctl train"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from casctl import options, terminal
+
+
+def train(
+    data: Annotated[Path, Argument(metavar="DATA", help="A folder from `casctl preprocess`.")],
+    arch: Annotated[str, Option(help="An architecture from `casctl archs`.")],
+    out: Annotated[Path, Option(help="The run's folder. An existing run is resumed.")],
+    fairseq_flags: Annotated[
+        list[str] | None,
+        Argument(metavar="[-- FAIRSEQ_FLAGS...]", help="Override the preset, as in -- --encoder-cell lstm --lr 0.001"),
+    ] = None,
+    seed: Annotated[int | None, Option(min=0, max=2**31, help="Random seed.", show_default="1")] = None,
+    max_updates: Annotated[int | None, Option(min=1, help="Stop at this many updates, counted across resumes.")] = None,
+    max_epochs: Annotated[int | None, Option(min=1, help="Stop at this many epochs, likewise.")] = None,
+    max_minutes: Annotated[float | None, Option(help="Stop after this much training, likewise.")] = None,
+    patience: Annotated[
+        int | None,
+        Option(min=0, help="Stop after this many validations with no gain; 0 never.", show_default="the preset's"),
+    ] = None,
+    select_by: Annotated[
+        str | None,
+        Option(metavar="loss|bleu", help="What picks the best checkpoint and stops early.", show_default="loss"),
+    ] = None,
+    init_from: Annotated[Path | None, Option(help="Fine-tune this run or exported model.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the fairseq-train command, and do nothing.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Train a model, or resume a run. Ctrl-C saves and stops."""
+    from cas_lstm_plugins.pipeline.training import launch
+    from cas_lstm_plugins.pipeline.training.plan import Request, plan_training
+    from casctl.training_display import TrainingDisplay
+
+    limits = (max_updates, max_epochs, max_minutes, patience)
+    with terminal.status("Checking"):
+        plan = plan_training(Request(data, arch, out, seed, *limits, select_by, init_from, fairseq_flags or ()))
+    if dry_run:
+        print(plan.command)
+        return
+    with TrainingDisplay(plan) as display:
+        outcome = launch.train(plan, display.show)
+
+    saved, metric = outcome.saved, plan.args.best_checkpoint_metric
+    if not outcome.trained:
+        terminal.note(f"Nothing to do: the run has reached {outcome.limit}. Raise that to train further.")
+    elif outcome.signal:
+        terminal.note("Interrupted. Run the same command to resume.")
+    elif outcome.limit:
+        terminal.note(f"Stopped by {outcome.limit}.")
+    if saved and as_json:
+        figures = {"updates": saved.updates, "epochs": saved.epochs, "minutes": saved.minutes}
+        terminal.print_json(figures | {"metric": metric, "best": saved.best, "stopped_by": outcome.limit})
+    elif saved:
+        best = "" if saved.best is None else f"; best validation {metric} {saved.best:g}"
+        print(f"{out}: {saved.updates:,} updates in {saved.minutes:.1f} minutes{best}.")
+    if outcome.signal:
+        raise typer.Exit(128 + outcome.signal)

@@ -1,0 +1,63 @@
+"""casctl translate"""
+
+import dataclasses
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from cas_lstm_plugins.corpora.segments import read_segment_blocks
+from cas_lstm_plugins.corpora.text import STDIN
+from cas_lstm_plugins.pipeline.decoding import Decoding, Scored
+from casctl import options, terminal
+
+
+def _rows(number: int, hypotheses: list[Scored], with_scores: bool, as_json: bool) -> Iterator[str]:
+    if as_json:
+        yield json.dumps({"line": number, "hypotheses": list(map(dataclasses.asdict, hypotheses))}, ensure_ascii=False)
+    elif with_scores:
+        yield from (f"{number}\t{hypothesis.score:.6f}\t{hypothesis.text}" for hypothesis in hypotheses)
+    else:
+        yield hypotheses[0].text
+
+
+def translate(
+    models: options.Models,
+    source: Annotated[
+        Path, Option("--input", "-i", help="One sentence a line.", show_default="standard input")
+    ] = STDIN,
+    output: options.Output = None,
+    beam: options.Beam = None,
+    length_penalty: options.LengthPenalty = Decoding.length_penalty,
+    nbest: Annotated[
+        int | None, Option(min=1, help="Print this many translations of each line: line number, score, text.")
+    ] = None,
+    batch_size: options.BatchSize = Decoding.batch_size,
+    max_length: options.MaxLength = None,
+    checkpoint: options.Checkpoint = "best",
+    device: options.Device = "auto",
+    encoding: options.Encoding = "utf-8",
+    as_json: options.Json = False,
+) -> None:
+    """Translate raw text, line for line, as it arrives."""
+    from cas_lstm_plugins import load
+
+    decoding = Decoding(beam, length_penalty, batch_size, max_length)
+    decoding.beam_for(nbest or 1)
+    blocks = read_segment_blocks(source, encoding)
+    if source != STDIN:  # a bad file is refused before the model loads
+        blocks = itertools.chain([next(blocks, [])], blocks)
+    with (
+        terminal.results(output, source) as file,
+        terminal.status("Loading", show=output is not None and source != STDIN) as announce,
+    ):
+        translator, done = load(*models, checkpoint=checkpoint, device=device), 0
+        for block in translator._translate_blocks(blocks, nbest or 1, decoding):
+            for number, hypotheses in enumerate(block, done + 1):
+                file.writelines(f"{row}\n" for row in _rows(number, hypotheses, nbest is not None, as_json))
+            file.flush()
+            done += len(block)
+            announce(f"{done:,} lines translated")
