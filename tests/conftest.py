@@ -1,9 +1,18 @@
+import itertools
 import os
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
+
+import cas_lstm_plugins
+from cas_lstm_plugins.corpora import verb_final
+from cas_lstm_plugins.pipeline.preprocess import Options, preprocess_translation
+from cas_lstm_plugins.pipeline.training.launch import train
+from cas_lstm_plugins.pipeline.training.plan import Request, plan_training
+
+cas_lstm_plugins.register()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -28,3 +37,56 @@ def poisoned_buffers():
     torch.use_deterministic_algorithms(True)
     yield
     torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture(scope="session")
+def write_pairs():
+    def write(prefix, pairs):
+        paths = prefix.with_suffix(".de"), prefix.with_suffix(".en")
+        for path, lines in zip(paths, zip(*pairs, strict=True), strict=True):
+            path.write_bytes("".join(f"{line}\n" for line in lines).encode())
+        return paths
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory, write_pairs):
+    """(source, target) files by split: sentences with no relative clause, which are quick to learn."""
+    folder = tmp_path_factory.mktemp("corpus")
+    pairs = (pair for pair in verb_final.sentence_pairs() if pair[0].count(",") == 1)
+    sizes = {"train": 1500, "valid": 40, "test": 40}
+    return {split: write_pairs(folder / split, itertools.islice(pairs, size)) for split, size in sizes.items()}
+
+
+@pytest.fixture(scope="session")
+def data(corpus, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data") / "with space, é"
+    preprocess_translation(corpus, folder, Options(vocab_size=700))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def fit(data):
+    """Trains `cas_lstm_tiny` as `casctl train` does. Words after the folder are fairseq flags."""
+
+    def fit(out, *flags, data=data, **options):
+        return train(plan_training(Request(data, "cas_lstm_tiny", out, fairseq_flags=flags, **options)))
+
+    return fit
+
+
+@pytest.fixture(scope="session")
+def run(fit, tmp_path_factory):
+    """A run that has learnt the corpus. Tests copy it before they change it."""
+    folder = tmp_path_factory.mktemp("run") / "Tom's rün"
+    fit(folder, "--max-tokens", "400", max_epochs=12, patience=0)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def raw_run(fit, tmp_path_factory):
+    """A run that has learnt next to nothing, and so rambles and misspells."""
+    folder = tmp_path_factory.mktemp("run") / "raw"
+    fit(folder, "--decoder-cell", "lstm", max_updates=2)
+    return folder

@@ -28,6 +28,6 @@ def import_fairseq() -> None:
 def hide_deprecations() -> None:
     """fairseq uses hydra and torch in ways that they deprecate. The pins keep those working, and users cannot act."""
     warnings.filterwarnings("ignore", category=UserWarning, module=r"hydra\.")
-    warnings.filterwarnings("ignore", message=r"\s*The (version_base parameter|strict flag)")
+    warnings.filterwarnings("ignore", message=r"\s*(The version_base parameter|'config' is validated against)")
     warnings.filterwarnings("ignore", message=r".*(deprecated|amp_C fused kernels)", module=r"fairseq(_cli)?\.")
     warnings.filterwarnings("ignore", message=r"'pin_memory' argument is set as true but no accelerator")

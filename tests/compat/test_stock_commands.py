@@ -1,0 +1,94 @@
+"""The real fairseq-* programs, with the package as --user-dir."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+import cas_lstm_plugins
+from cas_lstm_plugins import UserError
+from cas_lstm_plugins.pipeline import run_folder
+from cas_lstm_plugins.pipeline.environment import user_dir
+from cas_lstm_plugins.pipeline.training.plan import Request, plan_training
+
+PROGRAMS = Path(sysconfig.get_path("scripts"))
+TINY = ["--arch", "cas_lstm_tiny", "--optimizer", "adam", "--lr", "0.01", "--max-tokens", "400", "--num-workers", "0"]
+
+
+def stock(program, *words, plugin=None, **options):
+    command = [PROGRAMS / f"fairseq-{program}", *words, "--user-dir", plugin or user_dir(), "--cpu"]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", **options)
+    assert done.returncode == 0, done.stderr
+    assert "Warning" not in done.stderr and "DEBUG" not in done.stderr
+    return done.stdout
+
+
+def hypotheses(output):
+    rows = sorted(
+        (int(line[2:].split("\t")[0]), line.split("\t")[2]) for line in output.split("\n") if line[:2] == "D-"
+    )
+    return [text for _, text in rows]
+
+
+def test_generate_and_interactive_translate_as_casctl_does(run, data, corpus):
+    text = corpus["test"][0].read_text(encoding="utf-8")
+    expected, path = cas_lstm_plugins.load(run).translate(text.splitlines()), run / "checkpoint_best.pt"
+    assert hypotheses(stock("generate", data, "--path", path, "--post-process", "sentencepiece")) == expected
+    subwords = ["--bpe", "sentencepiece", "--sentencepiece-model", run / "sentencepiece.model"]
+    assert (
+        hypotheses(stock("interactive", run, "--path", path, "-s", "de", "-t", "en", *subwords, input=text)) == expected
+    )
+
+
+def test_stock_data_task_and_criterion_with_the_installed_package(corpus, tmp_path):
+    installed = Path(sysconfig.get_path("purelib")) / "cas_lstm_plugins"
+    where = {"plugin": "cas_lstm_plugins" if installed.is_dir() else None, "cwd": tmp_path}
+    prefixes = [word for split in corpus for word in (f"--{split}pref", corpus[split][0].with_suffix(""))]
+    stock("preprocess", "-s", "de", "-t", "en", *prefixes, **where)
+    for updates in ("3", "6"):
+        stock("train", "data-bin", *TINY, "--eval-bleu", "--max-update", updates, **where)
+    assert run_folder.latest(tmp_path / "checkpoints").updates == 6
+    output = stock("generate", "data-bin", "--path", "checkpoints/checkpoint_last.pt", "--print-alignment", **where)
+    assert len(hypotheses(output)) == output.count("\nA-") == 40
+    with pytest.raises(UserError, match="fairseq-generate"):
+        cas_lstm_plugins.load(tmp_path / "checkpoints")
+
+
+def test_the_dry_run_line_trains_the_same_model(raw_run, data, tmp_path):
+    copy = shutil.copytree(data, tmp_path / "data")
+    request = Request(copy, "cas_lstm_tiny", tmp_path / "run", max_updates=2, fairseq_flags=["--decoder-cell", "lstm"])
+    program, *words = shlex.split(plan_training(request).command)
+    assert not (tmp_path / "run").exists()
+    subprocess.run([PROGRAMS / program, *words], check=True, capture_output=True)
+    ours, theirs = (cas_lstm_plugins.load(run).score(["der Hund"], ["the dog"]) for run in (raw_run, tmp_path / "run"))
+    assert ours[0].log_prob == pytest.approx(theirs[0].log_prob, abs=1e-4)
+    shutil.rmtree(copy)
+    with pytest.raises(UserError, match="needs the data folder"):
+        cas_lstm_plugins.load(tmp_path / "run")
+
+
+def test_two_processes_resume(raw_run, data, tmp_path):
+    copy = shutil.copytree(raw_run, tmp_path / "run")
+    plan = plan_training(Request(data, "cas_lstm_tiny", copy, max_updates=4))
+    ranks = (
+        "--cpu --distributed-backend gloo --ddp-backend legacy_ddp --distributed-world-size 2 --distributed-no-spawn"
+    )
+    command = [
+        PROGRAMS / "fairseq-train",
+        *plan.words,
+        *ranks.split(),
+        "--distributed-init-method",
+        (tmp_path / "meet").as_uri(),
+    ]
+    environment = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"} | dict(os.environ)
+    processes = [subprocess.Popen([*command, "--distributed-rank", rank], env=environment) for rank in "01"]
+    try:
+        assert [process.wait(300) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    assert run_folder.latest(copy).updates == 4
