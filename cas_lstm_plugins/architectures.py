@@ -36,21 +36,23 @@ _TRANSLATION: Settings = {
     "patience": 5,
 }
 
+# With fairseq's U(-0.1, 0.1) embeddings, a narrow model saturates its tanh output before the logits are large enough,
+# and attention is slow to form. Hence `embed_init` and `embed_scale`, which bring inputs to a deviation of about 0.5.
 ARCHITECTURES: Mapping[str, Architecture] = {
     "cas_lstm_tiny": Architecture(
         model="cas_lstm",
         task="translation",
         summary="2+2 layers of 64; trains in seconds, for tests and toy data",
-        settings={**_sizes(2, 64, 64), "embed_scale": 8.0, "dropout": 0.1},
-        preset={**_TRANSLATION, "lr": 0.01, "warmup_updates": 100, "max_tokens": 800},
+        settings={**_sizes(2, 64, 64), "embed_init": 0.5, "embed_scale": 2.0, "dropout": 0.1},
+        preset={**_TRANSLATION, "lr": 0.005, "warmup_updates": 100, "max_tokens": 800},
         epochs=20,
     ),
     "cas_lstm_small": Architecture(
         model="cas_lstm",
         task="translation",
         summary="2+2 layers of 256; for a laptop and tens of thousands of pairs",
-        settings={**_sizes(2, 256, 256), "embed_scale": 8.0, "dropout": 0.3},
-        preset={**_TRANSLATION, "lr": 0.003, "warmup_updates": 400, "max_tokens": 1500},
+        settings={**_sizes(2, 256, 256), "embed_init": 0.2, "embed_scale": 4.0, "dropout": 0.3},
+        preset={**_TRANSLATION, "lr": 0.003, "warmup_updates": 400, "max_tokens": 1200},
         epochs=40,
     ),
     "cas_lstm_iwslt_de_en": Architecture(

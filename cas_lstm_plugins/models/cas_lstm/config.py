@@ -34,6 +34,7 @@ class CASLSTMConfig(FairseqDataclass):
     tie_embeddings: str = _option(
         "auto", "auto ties all if dictionaries and widths allow, else the decoder's", "auto", "all", "decoder", "none"
     )
+    embed_init: float = _option(0.1, "embeddings and output weights start uniform between minus this and this")
     embed_scale: float = _option(1.0, "multiplies embeddings where they are inputs")
     recurrent_init: str = _option("orthogonal", "the paper's, or U(-0.1, 0.1) as in fairseq", "orthogonal", "uniform")
     dropout: float = _option(0.1, "the default of the four rates below")
@@ -55,6 +56,8 @@ class CASLSTMConfig(FairseqDataclass):
                 raise UserError(f"{flag} is {value}; it must be at least 1.")
             if "dropout" in option.name and value is not None and not 0 <= value < 1:
                 raise UserError(f"{flag} is {value}; it must be at least 0 and below 1.")
+        if not (config.embed_init > 0 and config.embed_scale > 0):
+            raise UserError("--embed-init and --embed-scale must be above 0.")
         check_lambda(config.cas_lambda)
         if config.state_handoff != "none" and config.encoder_layers != config.decoder_layers:
             raise UserError(

@@ -57,7 +57,9 @@ class CASLSTMDecoder(FairseqIncrementalDecoder):
         self.to_embedding = _projection(d, config.decoder_embed_dim)
         self.output_weight = embed.weight
         if config.tie_embeddings == "none":
-            self.output_weight = nn.Parameter(torch.empty_like(embed.weight).uniform_(-0.1, 0.1))
+            self.output_weight = nn.Parameter(
+                torch.empty_like(embed.weight).uniform_(-config.embed_init, config.embed_init)
+            )
         self.output_bias = nn.Parameter(torch.zeros(len(dictionary)))
 
     def _start(self, source: Encoded) -> _Progress:

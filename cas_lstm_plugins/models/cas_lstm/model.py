@@ -13,10 +13,10 @@ from cas_lstm_plugins.models.cas_lstm.encoder import CASLSTMEncoder
 from cas_lstm_plugins.nn.layer import RecurrentLayer
 
 
-def _embedding(dictionary: Any, width: int) -> nn.Embedding:
+def _embedding(dictionary: Any, width: int, bound: float) -> nn.Embedding:
     embed = nn.Embedding(len(dictionary), width, padding_idx=dictionary.pad())
     with torch.no_grad():
-        embed.weight.uniform_(-0.1, 0.1)[dictionary.pad()] = 0
+        embed.weight.uniform_(-bound, bound)[dictionary.pad()] = 0
     return embed
 
 
@@ -31,9 +31,9 @@ class CASLSTMModel(FairseqEncoderDecoderModel):
         if config.tie_embeddings == "all" and source != target:
             raise UserError("--tie-embeddings all needs one dictionary for both languages. Use 'auto' or 'decoder'.")
         can_share = source == target and config.encoder_embed_dim == config.decoder_embed_dim
-        source_embed = target_embed = _embedding(source, config.encoder_embed_dim)
+        source_embed = target_embed = _embedding(source, config.encoder_embed_dim, config.embed_init)
         if not (can_share and config.tie_embeddings in ("auto", "all")):
-            target_embed = _embedding(target, config.decoder_embed_dim)
+            target_embed = _embedding(target, config.decoder_embed_dim, config.embed_init)
         model = cls(CASLSTMEncoder(config, source, source_embed), CASLSTMDecoder(config, target, target_embed))
         if config.recurrent_init == "uniform":
             for layer in model.modules():

@@ -1,0 +1,77 @@
+"""A training epoch of cas_lstm_small against fairseq's own LSTM of the same sizes. Exits 1 if ours is slower.
+
+Both go through fairseq's trainer in one process, with the same preset, and take each batch in turn.
+"""
+
+import argparse
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from timing import machine
+
+import cas_lstm_plugins
+from cas_lstm_plugins.architectures import ARCHITECTURES
+from cas_lstm_plugins.pipeline.training import flags
+from cas_lstm_plugins.pipeline.training.plan import Request, plan_training
+
+ARCH = "cas_lstm_small"
+
+
+def stock_words(ours: list[str]) -> list[str]:
+    settings = ARCHITECTURES[ARCH].settings
+    same = {name: value for name, value in settings.items() if name.startswith(("encoder_", "decoder_", "dropout"))}
+    same |= {"arch": "lstm", "decoder_out_embed_dim": settings["decoder_embed_dim"]}
+    same |= {"encoder_bidirectional": True, "share_all_embeddings": True}
+    return [*ours, *flags.to_words(flags.from_settings(same))]
+
+
+def build_trainer(words: list[str]) -> Any:
+    from fairseq import tasks
+    from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+    from fairseq.trainer import Trainer
+
+    cfg = convert_namespace_to_omegaconf(flags.parse(words))
+    task = tasks.setup_task(cfg.task)
+    return Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="Multi30k, from `casctl preprocess translation`")
+    parser.add_argument("--threads", type=int, default=2)
+    args = parser.parse_args()
+    torch.set_num_threads(args.threads)
+    cas_lstm_plugins.register()
+    with tempfile.TemporaryDirectory() as unused:
+        words = plan_training(Request(args.data, ARCH, Path(unused))).words
+    trainers = {"fairseq's lstm": build_trainer(stock_words(words)), ARCH: build_trainer(words)}
+    batches = list(trainers[ARCH].get_train_iterator(1).next_epoch_itr())
+    for trainer in trainers.values():
+        trainer.begin_epoch(1)
+        trainer.train_step(batches[:1])  # kernels compile here
+
+    seconds = dict.fromkeys(trainers, 0.0)
+    for batch in batches:
+        if trainers[ARCH].task.stop_rule.interrupted:
+            return 130
+        for name, trainer in trainers.items():
+            start = time.perf_counter()
+            trainer.train_step([batch])
+            seconds[name] += time.perf_counter() - start
+
+    tokens = sum(batch["ntokens"] for batch in batches)
+    print(f"{machine()}\n\n| Model | Parameters | Epoch | Target tokens/s |\n|---|---|---|---|")
+    for name, trainer in trainers.items():
+        size = sum(parameter.numel() for parameter in trainer.get_model().parameters())
+        print(f"| {name} | {size / 1e6:.1f}M | {seconds[name]:.0f} s | {tokens / seconds[name]:,.0f} |")
+    theirs, ours = seconds.values()
+    print(f"\nRatio {ours / theirs:.2f}, target 1.0")
+    return int(ours > theirs)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
