@@ -93,6 +93,7 @@ def test_nan_stops_the_run_with_advice_and_keeps_the_checkpoint(fit, raw_run, tm
         fit(copy, "--lr", "1e38", max_updates=30)
     assert run_folder.latest(copy).updates == 2
     assert cas_lstm_plugins.load(copy, checkpoint="last").translate(["der Hund"])[0]
+    assert read_manifest(copy, "run")["flags"] == read_manifest(raw_run, "run")["flags"]
 
 
 def test_lack_of_memory_is_not_an_error_that_the_trainer_skips(monkeypatch):

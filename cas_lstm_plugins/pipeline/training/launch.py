@@ -147,6 +147,12 @@ def train(plan: Plan, on_event: Callable[[Event], None] = lambda event: None) ->
         if saved and (limit := plan.limit_reached(saved)):
             return Outcome(saved, limit, trained=False)
         _record_start(plan)
-        stopped_by = _run_trainer(plan, on_event)
+        try:
+            stopped_by = _run_trainer(plan, on_event)
+        except UserError:
+            # New flags that fail before the next checkpoint must not haunt every later resume.
+            if saved and (after := run_folder.latest(run)) and after.updates == saved.updates:
+                write_manifest(run, "run", read_manifest(run, "run") | {"flags": stored["flags"]})
+            raise
         saved = run_folder.latest(run)
         return Outcome(saved, plan.limit_reached(saved) if saved else None, signal=stopped_by)
