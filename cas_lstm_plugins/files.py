@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import TextIO
 
 from cas_lstm_plugins.errors import UserError
+
+_OPEN_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
 
 
 def _beside(path: Path) -> Path:
@@ -26,7 +29,7 @@ def whole_file(path: Path) -> Iterator[TextIO]:
     """A UTF-8 file that takes the place of `path` if the block succeeds."""
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name a file to write.")
-    if path.exists() and (not path.is_file() or path.parts[:2] in (("/", "dev"), ("/", "proc"))):
+    if path.exists() and (not path.is_file() or _OPEN_STREAM.fullmatch(str(path))):
         with path.open("a", encoding="utf-8", newline="\n") as file:  # a pipe or a device cannot be replaced
             yield file
         return
@@ -48,7 +51,8 @@ def whole_file(path: Path) -> Iterator[TextIO]:
 def whole_folder(path: Path) -> Iterator[Path]:
     """A folder to fill, which becomes `path` if the block succeeds. Never replaces anything."""
     if not is_vacant(path):
-        raise UserError(f"{path} already exists and is not an empty folder. Choose another --out, or remove it first.")
+        holds = f" and holds {min(path.iterdir()).name}" if path.is_dir() else ""
+        raise UserError(f"{path} already exists{holds}. Choose another --out, or remove it first.")
     path = path.resolve()
     partial = _beside(path / "contents" if path.exists() else path)
     partial.mkdir()

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from cas_lstm_plugins import UserError
@@ -34,3 +36,10 @@ def test_a_folder_appears_whole_and_is_never_replaced(tmp_path, exists):
     with pytest.raises(UserError, match="already exists"), whole_folder(path):
         pass
     assert sorted(tmp_path.rglob("*")) == [path, path / "a"]
+
+
+def test_a_plain_file_reached_through_dev_is_replaced_like_any_other(tmp_path):
+    (tmp_path / "out").write_text("old")
+    with whole_file(Path(f"/dev/..{tmp_path}/out")) as file:
+        file.write("new")
+    assert (tmp_path / "out").read_text() == "new"

@@ -1,6 +1,7 @@
 """Saving, loading and sharing checkpoints."""
 
 import argparse
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -8,8 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from fairseq.data.iterators import EpochBatchIterator
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
+
+logger = logging.getLogger(__name__)
 
 
 def allow_fairseq_types() -> None:
@@ -50,3 +54,19 @@ def copy_atomically() -> None:
         return True
 
     PathManager.copy = staticmethod(copy)
+
+
+def restart_rebatched_epochs() -> None:
+    """fairseq resumes at a batch's number, which is another place, or none, once the batch size has changed."""
+    stock_state, stock_load = EpochBatchIterator.state_dict, EpochBatchIterator.load_state_dict
+
+    def state_dict(self: Any) -> dict[str, Any]:
+        return stock_state(self) | {"batches": len(self)}
+
+    def load_state_dict(self: Any, state: dict[str, Any]) -> None:
+        if state.get("iterations_in_epoch") and state.get("batches", len(self)) != len(self):
+            logger.info("the batches have changed, so epoch %d starts again", state["epoch"])
+            state = state | {"iterations_in_epoch": 0}
+        stock_load(self, state)
+
+    EpochBatchIterator.state_dict, EpochBatchIterator.load_state_dict = state_dict, load_state_dict

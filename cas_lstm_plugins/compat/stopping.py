@@ -11,6 +11,12 @@ def _is_scheduled(cfg: Any, updates: int, epoch: int, end_of_epoch: bool) -> boo
     return by_updates or (end_of_epoch and epoch % cfg.dataset.validate_interval == 0)
 
 
+def _is_saving(cfg: Any, updates: int, epoch: int, end_of_epoch: bool) -> bool:
+    """Whether a run that was not stopping would save now."""
+    interval = cfg.checkpoint.save_interval_updates
+    return (interval > 0 and updates % interval == 0) or (end_of_epoch and epoch % cfg.checkpoint.save_interval == 0)
+
+
 def _patch(train: Any) -> None:
     stock, stock_rule = train.validate_and_save, train.should_stop_early
 
@@ -19,14 +25,19 @@ def _patch(train: Any) -> None:
         if rule is None:
             return stock(cfg, trainer, task, epoch_itr, subsets, end_of_epoch)
         updates = trainer.get_num_updates()
-        if rule.interrupted:
-            cfg.optimization.max_update = updates
-        scheduled = _is_scheduled(cfg, updates, epoch_itr.epoch, end_of_epoch)
+        now = (cfg, updates, epoch_itr.epoch, end_of_epoch)
+        scheduled, saving = _is_scheduled(*now), _is_saving(*now)
+        last_epoch = end_of_epoch and epoch_itr.epoch == cfg.optimization.max_epoch
+        if rule.interrupted or (last_epoch and not (scheduled and saving)):
+            cfg.optimization.max_update = updates  # of fairseq's ways to stop, this one validates and saves
         train.should_stop_early = lambda cfg, score: scheduled and rule.out_of_patience(score, cfg.checkpoint)
         try:
-            return stock(cfg, trainer, task, epoch_itr, subsets, end_of_epoch)
+            scores, stop = stock(cfg, trainer, task, epoch_itr, subsets, end_of_epoch)
         finally:
             train.should_stop_early = stock_rule
+        if scores[0] is not None and not (saving or stop):  # fairseq looks for a new best only when it saves
+            train.checkpoint_utils.save_checkpoint(cfg.checkpoint, trainer, epoch_itr, scores[0])
+        return scores, stop
 
     validate_and_save.patched = True  # type: ignore[attr-defined]
     train.validate_and_save = validate_and_save

@@ -14,7 +14,7 @@ _KINDS = {
     "run": ("a training run", "casctl train", {"arch", "data", "flags"}),
     "model": ("an exported model", "casctl export", {"arch", "data", "model"}),
 }
-_COMMON = {"task", "languages", "max_length", "vocabulary"}
+_COMMON = {"task", "languages", "max_length", "longest_source", "vocabulary"}
 
 Manifest = dict[str, Any]
 

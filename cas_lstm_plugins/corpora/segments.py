@@ -2,6 +2,7 @@
 
 import html
 import itertools
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,9 +10,12 @@ from pathlib import Path
 from cas_lstm_plugins.corpora.text import STDIN, name_of, read_blocks
 from cas_lstm_plugins.errors import UserError
 
+logger = logging.getLogger(__name__)
+
 _SGML_START = re.compile(r"\s*<(\?xml|!doctype\s+mteval|mteval|srcset|refset|tstset)\b", re.IGNORECASE)
-_TAGGED_START = re.compile(r"\s*<(url>|doc\s+docid=)", re.IGNORECASE)
+_TAGGED_START = re.compile(r"\s*<(url>[^<]*</url>|doc\s+docid=[^>]*>)\s*$", re.IGNORECASE)
 _TALK_TAG = re.compile(r"\s*</?(doc|url|keywords|speaker|talkid|title|description|reviewer|translator)\b[^>]*>")
+_SIDE_TAG = re.compile(r"<(src|ref)[\s>]")
 _SEG_TAG = re.compile(r"(</?seg(?:\s[^<>]*)?/?>)", re.IGNORECASE)
 # Only with the semicolon: these files hold bare ampersands, as in "R&D", so no XML parser reads them.
 _ENTITY = re.compile(r"&(amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
@@ -23,6 +27,7 @@ def _unescape(text: str) -> str:
 
 def _sgml_blocks(name: str, blocks: Iterable[list[str]]) -> Iterator[list[str]]:
     text: list[str] | None = None
+    sides: set[str] = set()
     number = opened = 0
     for block in blocks:
         segments = []
@@ -32,6 +37,10 @@ def _sgml_blocks(name: str, blocks: Iterable[list[str]]) -> Iterator[list[str]]:
                 if n % 2 == 0:
                     if text is not None:
                         text.append(part)
+                    elif len(sides := sides | set(_SIDE_TAG.findall(part))) > 1:
+                        raise UserError(
+                            f"{name}, line {number}: holds both languages. Write each to a file of its own."
+                        )
                 elif part.startswith("</") == (text is None):
                     raise UserError(f"{name}, line {number}: <seg> and </seg> do not pair up. Mend the tags there.")
                 elif text is None and not part.endswith("/>"):
@@ -57,6 +66,7 @@ def read_segment_blocks(path: Path, encoding: str = "utf-8") -> Iterator[list[st
     if _SGML_START.match(first):
         yield from _sgml_blocks(name_of(path), everything)
     elif _TAGGED_START.match(first):
+        logger.warning("%s is in IWSLT's format, so its tagged lines are left out.", name_of(path))
         yield from ([line for line in block if not _TALK_TAG.match(line)] for block in everything)
     else:
         yield from everything

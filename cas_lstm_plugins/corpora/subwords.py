@@ -18,6 +18,7 @@ FILE_NAME = "sentencepiece.model"
 BOS, PAD, EOS, UNK = range(4)
 SPECIALS = 4
 ALGORITHMS = ("bpe", "unigram")
+_MOST_PIECES = 10_000_000  # SentencePiece counts in 32 bits
 _WORD_START = "\u2581"
 # No-break spaces belong to their word. The two block characters are SentencePiece's own markers.
 _SPACES = re.compile(r"(?:[^\S\u00a0\u2007\u202f]|[\x00\u2581\u2585])+")
@@ -63,7 +64,7 @@ class Subwords:
             sentence_iterator=iter([*sample, *alphabet]),
             model_writer=model,
             model_type=algorithm,
-            vocab_size=size,
+            vocab_size=min(size, _MOST_PIECES),
             hard_vocab_limit=False,
             character_coverage=1.0,
             required_chars="".join(alphabet),

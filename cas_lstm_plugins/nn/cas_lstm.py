@@ -51,7 +51,7 @@ class CASLSTM(nn.Module):
     ) -> None:
         super().__init__()
         self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
-        self.batch_first, self.bidirectional = batch_first, bidirectional
+        self.bias, self.batch_first, self.dropout, self.bidirectional = bias, batch_first, dropout, bidirectional
         options: dict[str, Any] = {"cell": cell, "lam": lam, "residual": residual, "dropout": dropout, "bias": bias}
         self.directions = nn.ModuleList(
             RecurrentStack(input_size, hidden_size, num_layers, **options, backend=backend, device=device, dtype=dtype)

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cas_lstm_plugins.corpora import subwords
-from cas_lstm_plugins.corpora.manifest import Manifest
+from cas_lstm_plugins.corpora.manifest import FILE_NAME, Manifest
 from cas_lstm_plugins.corpora.text import read_lines
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import sha256
@@ -26,6 +27,15 @@ def binary_prefixes(folder: Path, split: str, languages: Sequence[str]) -> list[
 
 def text_paths(folder: Path, split: str, languages: Sequence[str]) -> list[Path]:
     return [folder / TEXT / f"{split}.{language}" for language in languages]
+
+
+def is_part_of_a_folder(path: Path) -> bool:
+    """Whether a data folder, a run or an export depends on this file."""
+    path = path.resolve()
+    if path.parent.name == TEXT and (path.parent.parent / FILE_NAME).is_file():
+        return True
+    ours = re.fullmatch(r"manifest\.json|metrics\.jsonl|dict\.\w+\.txt|.*\.(pt|safetensors|model|bin|idx)", path.name)
+    return bool(ours) and (path.parent / FILE_NAME).is_file()
 
 
 def load_subwords(folder: Path, manifest: Manifest) -> subwords.Subwords:

@@ -21,7 +21,7 @@ class Decoding:
     beam: int | None = None  # DEFAULT_BEAM, or the number of hypotheses asked for if that is more
     length_penalty: float = 1.0
     batch_size: int = 64  # sentences
-    max_length: int | None = None  # subwords above which a line is split; by default the training data's limit
+    max_length: int | None = None  # subwords above which a line is split; by default from the training data
 
     def __post_init__(self) -> None:
         for name in ("beam", "batch_size", "max_length"):

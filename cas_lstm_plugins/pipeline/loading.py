@@ -75,4 +75,5 @@ def load_translator(folders: Sequence[ModelFolder], device: str) -> Translator:
     from cas_lstm_plugins.pipeline.translator import Translator
 
     ensemble = Ensemble([build_model(folder, dictionary).to(where) for folder in folders], dictionary, where)
-    return Translator(ensemble, folders[0].subwords, min(folder.manifest["max_length"] for folder in folders))
+    limits = (min(folder.manifest[key] for folder in folders) for key in ("max_length", "longest_source"))
+    return Translator(ensemble, folders[0].subwords, *limits)

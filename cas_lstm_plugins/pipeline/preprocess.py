@@ -63,7 +63,7 @@ def _check_splits(splits: Mapping[str, tuple[Path, Path]]) -> None:
     train_codes = [_language_of(path) for path in splits["train"]]
     for name, paths in splits.items():
         # fairseq takes train1 and valid1 for further parts of train and valid.
-        if not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII) or re.fullmatch(r"(train|valid)\d+", name):
+        if not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII) or re.match(r"(train|valid)\d", name):
             raise UserError(f"A split cannot be called '{name}'. Use a name such as newstest2016.")
         for path in paths:
             if not path.exists() and str(path) != "-":
@@ -189,11 +189,17 @@ def preprocess_translation(
             raise UserError(f"{no_pairs}. Raise --max-length or --max-ratio, or check that the lines correspond.")
         if report["train"]["kept"] < 0.8 * report["train"]["read"]:
             logger.warning("Over a fifth of the training pairs were dropped. Check that the two files line up.")
+        if (unknown := sum(report["train"]["unknown"]) / sum(report["train"]["subwords"])) > 0.01:
+            logger.warning("%.0f%% of the training text is unknown to this vocabulary.", 100 * unknown)
         for name in held_out:
             pairs = (
                 (tidy(source), tidy(target)) for source, target in data_folder.stored_pairs(folder, name, languages)
             )
             report[name] = _binarize(pairs, model, prefixes[name], None, Counter())
+            if 0 in report[name]["subwords"]:
+                raise UserError(
+                    f"{splits[name][report[name]['subwords'].index(0)]} has only blank lines. Check the file."
+                )
 
         (folder / subwords.FILE_NAME).write_bytes(model.serialized)
         entries = [f"{piece} {counts[n]}\n" for n, piece in enumerate(model.pieces)][subwords.SPECIALS :]
@@ -204,6 +210,7 @@ def preprocess_translation(
             "task": "translation",
             "languages": languages,
             "max_length": options.max_length,
+            "longest_source": report["train"]["longest"][0],
             "vocabulary": model.fingerprint,
             "vocab_size": len(model.pieces),
             "settings": asdict(options) | {"vocab_from": vocab_from and str(vocab_from)},

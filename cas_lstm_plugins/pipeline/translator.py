@@ -1,6 +1,7 @@
 """Raw text in, raw text out: what `cas_lstm_plugins.load` returns for a translation model."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from cas_lstm_plugins.pipeline.ensemble import Ensemble, Tokens, output_limit
 from cas_lstm_plugins.pipeline.notices import Notices
 
 _Item = TypeVar("_Item")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _WINDOW = 2000  # lines that are sorted by length together
 
 
@@ -21,17 +23,23 @@ def _windows(items: Iterable[_Item]) -> Iterator[list[_Item]]:
         yield window
 
 
-def _lines(lines: Iterable[str]) -> Iterable[str]:
+def _lines(lines: Iterable[str]) -> Iterator[str]:
     if isinstance(lines, str):
         raise UserError("Give a list of sentences, not one string: write [text].")
-    return lines
+    for number, line in enumerate(lines, 1):
+        if not isinstance(line, str) or _SURROGATE.search(line):
+            raise UserError(
+                f"Line {number} is not text: {line!r:.60}. Give a properly decoded str; '' if it is missing."
+            )
+        yield line
 
 
 class Translator:
     """Results come in the order of the input. The keyword options are the fields of `Decoding`."""
 
-    def __init__(self, ensemble: Ensemble, subwords: Subwords, max_length: int) -> None:
+    def __init__(self, ensemble: Ensemble, subwords: Subwords, max_length: int, longest_source: int) -> None:
         self._ensemble, self._subwords, self._max_length = ensemble, subwords, max_length
+        self._longest_source = longest_source
 
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
         """The best translation of each line. A blank line gives a blank line."""
@@ -79,11 +87,16 @@ class Translator:
 
     def _parts(self, number: int, line: str, decoding: Decoding, notices: Notices) -> list[Tokens]:
         tokens, limit = self._encode(number, line, notices), decoding.max_length or self._max_length
-        if len(tokens) <= limit:
+        # Well before the limit, a model drops most of a paragraph if it was trained on single sentences.
+        if len(tokens) <= (decoding.max_length or min(limit, self._longest_source)):
             return [tokens] if tokens else []
         parts = split_line(line, self._subwords, limit)
-        detail = f"{len(tokens)} subwords against {limit}, so it is split and translated in {len(parts)} parts."
-        notices.warn(number, "is over the model's length limit", detail)
+        if len(tokens) > limit:
+            kind, usual = "is over the model's length limit", limit
+        else:
+            kind, usual = "is longer than any training sentence", self._longest_source
+        outcome = f"it is split and translated in {len(parts)} parts" if len(parts) > 1 else "words may be left out"
+        notices.warn(number, kind, f"{len(tokens)} subwords against {usual}, so {outcome}.")
         return parts
 
     def _search(self, sources: list[Tokens], beam: int, decoding: Decoding) -> list[tuple[list[Scored], bool]]:

@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -48,6 +49,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
     terminal.show_warnings()
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that partial output is removed
     try:
         app(prog_name="casctl")
     except cas_lstm_plugins.UserError as error:

@@ -45,7 +45,7 @@ def evaluate(
         raise UserError("BLEU needs a reference translation. Name it with --reference.")
     decoding = Decoding(beam, length_penalty, batch_size, max_length)
     pairs = list(read_pairs(source or STDIN, reference, encoding)) if reference else []
-    keeping = terminal.results(output, source, reference) if output else contextlib.nullcontext()
+    keeping = terminal.results(output, source or STDIN, reference) if output else contextlib.nullcontext()
     with keeping as file, terminal.status("Translating"):
         folders = open_ensemble(models, checkpoint)
         if not reference:

@@ -19,5 +19,5 @@ Beam = Annotated[int | None, Option(min=1, help="Beam width; 1 is greedy.", show
 LengthPenalty = Annotated[float, Option(help="A score is the log-probability over the length to this power.")]
 BatchSize = Annotated[int, Option(min=1, help="Sentences at once. Changes speed and memory, not results.")]
 MaxLength = Annotated[
-    int | None, Option(min=1, help="Split lines of more subwords than this.", show_default="the training data's limit")
+    int | None, Option(min=1, help="Split lines of more subwords than this.", show_default="from the training data")
 ]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -15,8 +16,10 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from cas_lstm_plugins.corpora.text import STDIN
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import whole_file
+from cas_lstm_plugins.pipeline.data_folder import is_part_of_a_folder
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -64,6 +67,13 @@ def status(message: str, show: bool = True) -> Iterator[Callable[[str], None]]:
         yield lambda message: spinner.update(text=Text(message))
 
 
+def _is_read_from(path: Path, source: Path) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()) if source == STDIN else source.stat())
+    except OSError:
+        return False
+
+
 @contextlib.contextmanager
 def results(path: Path | None, *inputs: Path | None) -> Iterator[TextIO]:
     """Standard output, or a file that appears when it is complete."""
@@ -71,7 +81,9 @@ def results(path: Path | None, *inputs: Path | None) -> Iterator[TextIO]:
         yield sys.stdout
         sys.stdout.flush()
         return
-    if path.is_file() and any(source and source.exists() and path.samefile(source) for source in inputs):
+    if path.is_file() and any(source and _is_read_from(path, source) for source in inputs):
         raise UserError(f"{path} is both an input and the output. Choose another --output.")
+    if path.is_file() and is_part_of_a_folder(path):
+        raise UserError(f"{path} belongs to a data folder or a model. Choose another --output.")
     with whole_file(path) as file:
         yield file

@@ -131,6 +131,26 @@ def test_ctrl_c_saves_and_stops(spawn, data, tmp_path):
     assert (last["event"], last["updates"]) == ("epoch", run_folder.latest(tmp_path).updates)
 
 
+def test_ctrl_c_saves_even_if_it_also_ends_the_reader_of_the_output(spawn, data, tmp_path):
+    process = spawn("train", data, "--arch", "cas_lstm_tiny", "--out", tmp_path, "--patience", "0")
+    assert any("valid loss" in line for line in process.stderr)
+    process.stderr.close()
+    process.send_signal(signal.SIGINT)
+    process.wait(300)
+    last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
+    assert (last["event"], last["updates"]) == ("epoch", run_folder.latest(tmp_path).updates)
+
+
+def test_a_terminated_preprocess_leaves_nothing(spawn, corpus, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    files = ["--train", pipe, corpus["train"][1], "--valid", *corpus["valid"]]
+    process = spawn("preprocess", "translation", *files, "--out", tmp_path / "data")
+    with pipe.open("w"):
+        process.terminate()
+        assert process.wait(300) == 143
+    assert list(tmp_path.iterdir()) == [pipe]
+
+
 def test_a_full_disk_stops_the_run_with_advice(spawn, raw_run, data, tmp_path):
     copy = shutil.copytree(raw_run, tmp_path / "run")
     words = ["train", data, "--arch", "cas_lstm_tiny", "--out", copy, "--max-updates", "4"]
@@ -150,6 +170,7 @@ def test_refusals_are_one_line_and_lose_nothing(casctl, run, data, corpus, tmp_p
         "is a data folder": ["translate", data, "--output", kept],
         "[red]latin, line 9001": ["translate", run, "--input", latin, "--output", kept, "--beam", 1],
         "both an input and the output": ["translate", run, "--input", kept, "--output", kept],
+        "belongs to a data folder or a model": ["evaluate", run, "--output", run / "text/test.en"],
         "not available": ["translate", run, "--device", "cuda:99"],
         "Did you mean 'best'": ["translate", run, "--checkpoint", "bets"],
         "1500 lines but": ["score", run, "--input", corpus["train"][0], "--reference", kept],

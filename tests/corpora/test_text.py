@@ -74,8 +74,9 @@ def test_other_encodings_are_refused_with_the_line_and_read_on_request(saved, ca
         (b"<srcset>\n<seg>a\n<seg>b</seg>", "line 3: <seg> and </seg>"),
         (b"<srcset>\n<seg>a\n", "line 2: this <seg> is never closed"),
         (b"<?xml version='1.0'?><tmx/>", "no <seg>"),
+        (b"<?xml?>\n<src lang='de'><seg>a</seg></src>\n<ref><seg>b</seg></ref>", "line 3: holds both languages"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_refusals(saved, contents, message):
     with pytest.raises(UserError, match=message):
@@ -122,7 +123,7 @@ def test_sgml_and_tagged_lines_give_their_segments(saved):
         "<url>http://a</url>\n<talkid>1</talkid>\n<title>T</title>\nOne.\n\n<3 you\n<reviewer href='x'>R</reviewer>\n"
     )
     assert list(read_segments(saved(tagged))) == ["One.", "", "<3 you"]
-    assert list(read_segments(saved("One.\n<title>T</title>\n"))) == ["One.", "<title>T</title>"]
+    assert list(read_segments(saved("<url> One.\n<title>T</title>\n"))) == ["<url> One.", "<title>T</title>"]
 
 
 def test_real_sgml_and_iwslt_files(shared):

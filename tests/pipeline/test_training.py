@@ -63,6 +63,26 @@ def test_patience_survives_resumes_and_ignores_the_validations_that_stops_cause(
     assert not fit(tmp_path).trained
 
 
+def test_a_run_with_no_checkpoint_yet_keeps_its_flags(raw_run, data, tmp_path):
+    copy = shutil.copytree(raw_run, tmp_path / "run", ignore=shutil.ignore_patterns("*.pt"))
+    assert plan_training(Request(data, "cas_lstm_tiny", copy)).args.decoder_cell == "lstm"
+
+
+def test_a_new_batch_size_restarts_the_epoch(fit, raw_run, tmp_path):
+    copy = shutil.copytree(raw_run, tmp_path / "run")
+    saved = fit(copy, "--max-tokens", "50000", max_epochs=1).saved
+    assert saved.updates > 2 and saved.epochs == 1
+    assert "epoch 1 starts again" in (copy / "train.log").read_text(encoding="utf-8")
+
+
+def test_other_components_and_intervals_still_keep_the_best_and_the_last(fit, tmp_path):
+    words = "--optimizer sgd --criterion cross_entropy --lr 30 --validate-interval-updates 2 --save-interval 2"
+    saved = fit(tmp_path, *words.split(), max_epochs=1, patience=0).saved
+    scores = {event["updates"]: event["loss"] for event in validations(tmp_path)}
+    best = run_folder.describe(tmp_path / "checkpoint_best.pt")
+    assert saved.epochs == 1 and scores[best.updates] == min(scores.values()) < scores[saved.updates]
+
+
 def test_patience_counts_from_the_best_score():
     rule, config = StopRule(), Namespace(maximize_best_checkpoint_metric=True, patience=2)
     assert [rule.out_of_patience(score, config) for score in (1, 0, 2, None, 2, 1)] == [False] * 5 + [True]
@@ -144,6 +164,13 @@ def test_a_run_is_never_overwritten(fit, raw_run, data, other_data, tmp_path):
         ("--cpu --fp16", "need a GPU"),
         ("--left-pad-target", "on the right"),
         ("--log-file ${x}", "variable"),
+        ("--reset-optimizer", "--init-from"),
+        ("--maximize-best-checkpoint-metric", "worst checkpoint"),
+        ("--lr 0,001", "'0,001' is not a number"),
+        ("--lr=-0.01", "--lr is -0.01"),
+        ("--warmup-updates 0", "above 0"),
+        ("--label-smoothing 5", "below 1"),
+        ("--optimizer sgd --adam-eps 1", "--adam-eps"),
         ("stray", "Flags begin with"),
     ],
 )

@@ -68,6 +68,8 @@ def test_blank_lines_empty_input_and_decomposed_accents(model, sides):
 def test_a_long_line_is_translated_sentence_by_sentence(model, sides, caplog):
     assert model.translate(["", " ".join(sides[0])]) == ["", " ".join(model.translate(sides[0]))]
     assert "Line 2 is over the model's length limit" in caplog.text
+    assert model.translate([" ".join(sides[0][:4])]) == [" ".join(model.translate(sides[0][:4]))]
+    assert "Line 1 is longer than any training sentence" in caplog.text
 
 
 def test_unseen_characters_are_reported_without_a_flood(model, caplog):
@@ -128,6 +130,7 @@ def test_unsafe_or_damaged_checkpoints_are_refused(run, tmp_path):
     ("call", "message"),
     [
         (lambda model: model.translate("one string"), "list of sentences"),
+        (lambda model: model.translate(["a", float("nan")]), "Line 2 is not text"),
         (lambda model: model.nbest(["a"], 3, beam=2), "not 3"),
         (lambda model: model.translate(["a"], beam=5000), "wider than the vocabulary"),
         (lambda model: model.translate(["a"], batch_size=0), "at least 1"),

@@ -17,10 +17,14 @@ _RESERVED = {
     ("--user-dir", "--log-format", "--checkpoint-suffix", "--no-save", "--no-last-checkpoints"): (
         "casctl depends on its own setting; to change it, run the line from --dry-run yourself."
     ),
+    ("--reset-optimizer", "--reset-meters", "--reset-dataloader", "--reset-lr-scheduler"): (
+        "It could overwrite the run's best checkpoint; start a new run from this one with --init-from."
+    ),
     ("--no-save-optimizer-state",): "A run could not resume; `casctl export` gives a small copy of the weights.",
     ("--bf16", "--memory-efficient-bf16", "--tpu"): "fairseq takes it to mean a TPU.",
     ("--num-batch-buckets",): "It is for TPUs, and fails with current numpy.",
 }
+_POSITIVE = ("lr", "update_freq", "batch_size", "log_interval", "save_interval", "validate_interval")
 
 
 def check_flags(flags: Flags) -> None:
@@ -49,8 +53,15 @@ def check_settings(args: argparse.Namespace) -> None:
     metrics = ["loss", "nll_loss", "ppl", *(["bleu"] if getattr(args, "eval_bleu", False) else [])]
     if args.best_checkpoint_metric not in metrics:
         raise UserError(f"Validation reports no '{args.best_checkpoint_metric}'. Use --select-by loss or bleu.")
-    if args.best_checkpoint_metric == "bleu" and not args.maximize_best_checkpoint_metric:
-        raise UserError("These flags would keep the checkpoint with the lowest BLEU. Use --select-by bleu.")
+    if (args.best_checkpoint_metric == "bleu") != args.maximize_best_checkpoint_metric:
+        raise UserError("These flags would keep the worst checkpoint as the best. Use --select-by loss or bleu.")
+    for option in (*_POSITIVE, *(["warmup_updates"] if args.lr_scheduler == "inverse_sqrt" else [])):
+        given = getattr(args, option)
+        for value in given if isinstance(given, list) else [given]:
+            if value is not None and not value > 0:
+                raise UserError(f"{flag_name(option)} is {value}; it must be above 0.")
+    if not 0 <= getattr(args, "label_smoothing", 0) < 1:
+        raise UserError(f"--label-smoothing is {args.label_smoothing}; it must be at least 0 and below 1.")
 
 
 def check_lengths(args: argparse.Namespace, data: Manifest) -> None:
@@ -76,9 +87,8 @@ def check_resumable(args: argparse.Namespace, saved: Saved) -> None:
     config = saved.config
     fixed = {name: value for name, value in config["model"].items() if name != "_name" and "dropout" not in name}
     fixed["seed"] = config["common"]["seed"]
-    if not args.reset_optimizer:
-        fixed |= {part: config[part]["_name"] for part in ("optimizer", "criterion", "lr_scheduler")}
-        fixed["best_checkpoint_metric"] = config["checkpoint"]["best_checkpoint_metric"]
+    fixed |= {part: config[part]["_name"] for part in ("optimizer", "criterion", "lr_scheduler")}
+    fixed["best_checkpoint_metric"] = config["checkpoint"]["best_checkpoint_metric"]
     defaults = vars(model_config(args.arch))
     for name, before in fixed.items():
         if (now := getattr(args, name, defaults.get(name))) != before:

@@ -57,8 +57,8 @@ def model_options(arch: str) -> list[tuple[str, Any, str]]:
     return [(flag_name(option.name), getattr(config, option.name), option.metadata["help"]) for option in options]
 
 
-def parse(words: Sequence[str]) -> argparse.Namespace:
-    """What fairseq-train would make of these arguments, with its complaints as `UserError`."""
+def _parse_known(words: Sequence[str]) -> tuple[argparse.Namespace, list[str], list[str]]:
+    """The parsed arguments, the words left over, and the names of all flags that would have been accepted."""
     cas_lstm_plugins.register()
     from fairseq import options
 
@@ -67,9 +67,24 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
     parser = options.get_training_parser()
     parser.error = refuse
-    args, unknown = options.parse_args_and_arch(parser, list(words), parse_known=True)
-    if unknown and unknown[0].startswith("-"):
-        raise unknown_choice("fairseq flag", unknown[0], parser._option_string_actions)
-    if unknown:
-        refuse(f"'{unknown[0]}' follows a flag that takes no further value")
+    try:
+        args, rest = options.parse_args_and_arch(parser, list(words), parse_known=True)
+    except (SyntaxError, NameError) as error:  # fairseq reads lists of numbers, such as --lr, with eval()
+        value = getattr(error, "text", None) or getattr(error, "name", "")
+        refuse(f"'{value}' is not a number. Write it as in 0.001 or 1e-3")
+    return args, rest, list(parser._option_string_actions)
+
+
+def unknown(words: Sequence[str]) -> set[str]:
+    """The flags among fairseq-train's arguments that it would not know."""
+    return {word for word in _parse_known(words)[1] if word.startswith("--")}
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    """What fairseq-train would make of these arguments, with its complaints as `UserError`."""
+    args, rest, known = _parse_known(words)
+    if rest and rest[0].startswith("-"):
+        raise unknown_choice("fairseq flag", rest[0], known)
+    if rest:
+        raise UserError(f"'{rest[0]}' follows a fairseq flag that takes no further value. Leave it out.")
     return args

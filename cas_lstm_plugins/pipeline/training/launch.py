@@ -120,7 +120,10 @@ def _run_trainer(plan: Plan, on_event: Callable[[Event], None]) -> int | None:
                 last_lines.append(line)
                 if event := parse_event(line):
                     metrics.write(json.dumps(event) + "\n")
-                    on_event(event)
+                    # Ctrl-C also ends a `tee` that reads our output, just when the trainer is about to save.
+                    # rich turns that broken pipe into SystemExit.
+                    with contextlib.suppress(OSError, SystemExit):
+                        on_event(event)
             trainer.wait()
         finally:
             trainer.kill()
@@ -155,4 +158,6 @@ def train(plan: Plan, on_event: Callable[[Event], None] = lambda event: None) ->
                 write_manifest(run, "run", read_manifest(run, "run") | {"flags": stored["flags"]})
             raise
         saved = run_folder.latest(run)
+        if not saved and not stopped_by:
+            raise UserError(f"fairseq-train ended before it saved anything. See {run / run_folder.LOG} for the reason.")
         return Outcome(saved, plan.limit_reached(saved) if saved else None, signal=stopped_by)

@@ -34,6 +34,7 @@ _SELECT_BY: dict[str, dict[str, object]] = {
         "maximize_best_checkpoint_metric": True,
     },
 }
+_COMPONENTS = ("--task", "--criterion", "--optimizer", "--lr-scheduler")
 _LIMITS = ("--max-update", "--max-epoch", "--stop-time-hours")
 
 
@@ -96,9 +97,8 @@ def _existing_run(request: Request, data: dict[str, str]) -> Manifest | None:
     return run
 
 
-def _parent(request: Request, data: Manifest) -> ModelFolder:
-    assert request.init_from is not None
-    parent = open_model(request.init_from)
+def _parent(path: Path, request: Request, data: Manifest) -> ModelFolder:
+    parent = open_model(path)
     if parent.manifest["arch"] != request.arch:
         raise UserError(f"{parent.path} is a {parent.manifest['arch']}. Fine-tune it with that --arch.")
     if parent.manifest["vocabulary"] != data["vocabulary"]:
@@ -147,32 +147,46 @@ def plan_training(request: Request) -> Plan:
     data_folder.verify(request.data, data)
     reference, out = data_folder.reference(request.data, data), request.out.absolute()
     run = _existing_run(request, reference)
-    resume = run and run_folder.latest(request.out)
+    resume = run_folder.latest(request.out) if run else None
 
-    parent = None
-    own = {"save_dir": out, "log_format": "json", "tensorboard_logdir": out / run_folder.TENSORBOARD}
-    if run and resume:
-        # The stored flags, not today's preset: a run keeps the settings that it began with.
-        settings, origin = run["flags"], run.get("init_from")
-        if request.init_from and origin != str(request.init_from.absolute()):
+    # The stored flags, not today's preset: a run keeps the settings that it began with.
+    settings = run["flags"] if run else flags.from_settings({**architecture.preset, **_EVERY_RUN})
+    origin = run and run.get("init_from")
+    if request.init_from:
+        if resume and origin != str(request.init_from.absolute()):
             raise UserError(f"{request.out} was not started from {request.init_from}. Choose another --out.")
-        if resume.path.name != run_folder.CHECKPOINTS["last"]:
-            own["restore_file"] = resume.path.absolute()
-    else:
-        settings, origin = flags.from_settings({**architecture.preset, **_EVERY_RUN}), None
-        if request.init_from:
-            parent, origin = _parent(request, data), str(request.init_from.absolute())
-            settings |= flags.from_settings({key: value for key, value in parent.config.items() if key != "_name"})
-            own["init_weights"] = parent.weights.absolute()
+        origin = str(request.init_from.absolute())
+    parent = _parent(Path(origin), request, data) if origin and not resume else None
+    if parent:
+        inherited = flags.from_settings({key: value for key, value in parent.config.items() if key != "_name"})
+        settings = inherited | settings
+    if request.select_by:
+        settings = {name: settings[name] for name in settings if name not in flags.from_settings(_SELECT_BY["bleu"])}
     settings = settings | asked
-    once = {name: settings.pop(name) for name in asked if name in _LIMITS or name.startswith("--reset-")}
-    if not once.keys() & _LIMITS:
-        once["--max-epoch"] = [str(architecture.epochs)]
+    limits = {name: settings.pop(name) for name in _LIMITS if name in asked}
 
-    source, target = data["languages"]
-    first = {"user_dir": user_dir(), "arch": request.arch, "source_lang": source, "target_lang": target}
-    every = flags.from_settings(first | own) | settings | once
-    words = [reference["path"], *flags.to_words(every)]
+    own = {
+        "user_dir": user_dir(),
+        "arch": request.arch,
+        "source_lang": data["languages"][0],
+        "target_lang": data["languages"][1],
+        "save_dir": out,
+        "log_format": "json",
+        "tensorboard_logdir": out / run_folder.TENSORBOARD,
+        "init_weights": parent and parent.weights.absolute(),
+        "restore_file": resume.path.absolute()
+        if resume and resume.path.name != run_folder.CHECKPOINTS["last"]
+        else None,
+        "max_epoch": None if limits else architecture.epochs,
+    }
+
+    def arguments() -> list[str]:
+        return [reference["path"], *flags.to_words(flags.from_settings(own) | settings | limits)]
+
+    if asked.keys() & _COMPONENTS:  # a component that is replaced takes its own flags with it
+        for name in flags.unknown(arguments()) - asked.keys():
+            settings.pop(name, None)
+    words = arguments()
     checks.check_paths(request.data, words)
     args = flags.parse(words)
     checks.check_settings(args)
@@ -180,5 +194,8 @@ def plan_training(request: Request) -> Plan:
     if resume:
         checks.check_resumable(args, resume)
     manifest = (run or {}) | common_part(data)
+    manifest["longest_source"] = max(
+        known["longest_source"] for known in (data, run, parent and parent.manifest) if known
+    )
     manifest |= {"arch": request.arch, "data": reference, "flags": settings, "init_from": origin}
-    return Plan(request, words, args, manifest, resume or None, _count_parameters(args, request, data, parent))
+    return Plan(request, words, args, manifest, resume, _count_parameters(args, request, data, parent))
