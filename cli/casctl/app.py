@@ -33,11 +33,17 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """From raw text to a trained CAS-LSTM and back. Results go to stdout; progress and warnings to stderr."""
+    if context.invoked_subcommand != "train":
+        # torch and oneDNN each keep a kernel for the last 1,024 shapes. Decoding meets new ones all the time, so
+        # memory would grow by hundreds of megabytes for no gain.
+        for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(cache, "32")
 
 
 def _explain(error: OSError) -> str:

@@ -20,6 +20,9 @@ from casctl import app, terminal
 
 @pytest.fixture
 def casctl(monkeypatch, capsys):
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # or main() would set them for good
+        monkeypatch.setenv(cache, "1024")
+
     def call(*words, stdin=b"", status=0):
         monkeypatch.setattr(sys, "argv", ["casctl", *map(str, words)])
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(stdin))))
