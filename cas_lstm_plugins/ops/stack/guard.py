@@ -1,0 +1,136 @@
+"""Makes a rescaled chart as safe as log space.
+
+A rescaled float64 chart drops a run that falls some 700 nats behind the rest. That matters only if the run would
+later have caught up, which is ruled out in up to three stages:
+
+1. In one step, a run gains on the rest by at most (the largest total weight out of any configuration) / (the step's
+   scale). If the logarithms of these factors, a chart's `growth`, sum to little, no dropped run can catch up.
+2. Otherwise the forward pass is repeated with a `floor` added wherever underflow could occur. All weights are
+   non-negative, so the truth lies between the two charts. If their `scales` agree, nothing was lost.
+3. Otherwise the sequence is redone in log space.
+"""
+
+import copy
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cas_lstm_plugins.ops.stack.chart import Lengths
+from cas_lstm_plugins.ops.stack.dense import DenseNondeterministic
+from cas_lstm_plugins.ops.stack.semirings import LOG
+
+_FLOOR = 1e-280  # far above all that one step can lose to underflow
+_SAFE_GROWTH = 580.0  # exp() of this, times the floor, is still negligible
+_AGREEMENT = 1e-12
+
+# How many "sequences" this process has seen, and how many were "checked" (stage 2) and "redone" (stage 3).
+counts: Counter[str] = Counter()
+
+
+class _History:
+    """The actions of every call. Reordering moves only an index."""
+
+    def __init__(self) -> None:
+        self._calls: list[Tensor] = []
+        self._origins: Tensor | None = None  # [calls before the last reordering, B]
+
+    def add(self, actions: Tensor) -> None:
+        self._calls.append(actions)
+
+    def latest(self, rows: Tensor) -> Tensor:
+        return self._calls[-1][rows]
+
+    def whole(self, rows: Tensor) -> Tensor:
+        origins = [] if self._origins is None else list(self._origins[:, rows])
+        origins += [rows] * (len(self._calls) - len(origins))
+        return torch.cat([actions[origin] for actions, origin in zip(self._calls, origins, strict=True)], dim=1)
+
+    def reorder(self, order: Tensor) -> None:
+        moved = order.new_empty(0, len(order)) if self._origins is None else self._origins[:, order]
+        self._origins = torch.cat([moved, order.expand(len(self._calls) - len(moved), -1)])
+
+
+class _Subset:
+    """A second chart for some of the rows. When more rows join, it starts again from their history."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
+        self.chart: Any = None
+        self.members: Tensor | None = None  # [B]
+
+    def advance(self, wanted: Tensor, history: _History, lengths: Lengths) -> tuple[Tensor, Tensor]:
+        """The rows that it holds, which include `wanted` [B], and the weights of the steps that it just took."""
+        fresh = self.members is None or bool((wanted & ~self.members).any())
+        self.members = wanted if self.members is None else wanted | self.members
+        rows = self.members.nonzero()[:, 0]
+        if fresh:
+            self.chart = self._make()
+        own = lengths and [lengths[row] for row in rows.tolist()]
+        return rows, self.chart.advance(history.whole(rows) if fresh else history.latest(rows), own)
+
+    def reorder(self, order: Tensor) -> None:
+        if self.members is None:
+            return
+        places, self.members = self.members.cumsum(0) - 1, self.members[order]
+        if self.members.any():
+            self.chart.reorder(places[order[self.members]])
+        else:
+            self.chart = self.members = None
+
+
+class Guarded:
+    """A `Chart` over those that `make(floor)` gives."""
+
+    def __init__(self, make: Callable[[float], Any]) -> None:
+        self._fast, self._history = make(0.0), _History()
+        self._ceiling = _Subset(lambda: make(_FLOOR))
+        self._exact = _Subset(lambda: DenseNondeterministic(ring=LOG))
+        self._growth: Tensor | None = None
+
+    def advance(self, actions: Tensor, lengths: Lengths = None) -> Tensor:
+        if self._growth is None:
+            counts["sequences"] += len(actions)
+        self._history.add(actions)
+        before, lost = copy.copy(self._fast), self._exact.members
+        weights = self._advance_fast(actions, lengths, lost)
+        self._growth = growth = self._fast.growth + (0 if self._growth is None else self._growth)
+        if self._ceiling.members is None and bool(growth.max() < _SAFE_GROWTH):
+            return weights
+
+        newly_lost = self._disagreeing(~(growth < _SAFE_GROWTH), lengths)
+        if lost is not None:
+            newly_lost &= ~lost
+        if newly_lost.any():
+            counts["redone"] += int(newly_lost.sum())
+            lost = newly_lost if lost is None else lost | newly_lost
+            self._fast = before
+            weights = self._advance_fast(actions, lengths, lost)
+        if lost is None:
+            return weights
+        rows, exact = self._exact.advance(lost, self._history, lengths)
+        return weights.index_copy(0, rows, exact[:, -actions.size(1) :])
+
+    def _advance_fast(self, actions: Tensor, lengths: Lengths, lost: Tensor | None) -> Tensor:
+        # Lost rows get harmless actions: an overflow in them would put NaN in the gradient of their sound steps.
+        return self._fast.advance(
+            actions if lost is None else actions.masked_fill(lost.view(-1, 1, 1, 1, 1), 0), lengths
+        )
+
+    def _disagreeing(self, doubtful: Tensor, lengths: Lengths) -> Tensor:
+        known = self._ceiling.members
+        counts["checked"] += int((doubtful if known is None else doubtful & ~known).sum())
+        with torch.no_grad():
+            rows, _ = self._ceiling.advance(doubtful, self._history, lengths)
+        low = self._fast.scales[rows]
+        high = self._ceiling.chart.scales[:, -low.size(1) :]
+        return torch.zeros_like(doubtful).index_put_((rows,), ~((high / low - 1).abs() < _AGREEMENT).all(1))
+
+    def reorder(self, order: Tensor) -> None:
+        if self._growth is None:
+            return
+        self._growth = self._growth[order]
+        for part in (self._fast, self._history, self._ceiling, self._exact):
+            part.reorder(order)

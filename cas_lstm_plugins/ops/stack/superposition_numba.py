@@ -1,0 +1,84 @@
+"""Kernels of the superposition stack. Cell j of column t is the weight of step j's vector after step t."""
+
+from typing import Any
+
+import numba
+
+from cas_lstm_plugins.ops.jit.compiling import OPTIONS, Array, kernel, parallel_kernel
+from cas_lstm_plugins.ops.jit.lanes import LANES, fma, load, padded, spread, store, total
+
+
+@numba.njit(**OPTIONS)
+def _add_scaled(cells: Array, target: int, source: int, size: int, factor: float) -> None:
+    for at in range(0, size, LANES):
+        store(cells, target + at, fma(load(cells, source + at), spread(factor), load(cells, target + at)))
+
+
+@numba.njit(**OPTIONS)
+def _pull_back(cells: Array, d_cells: Array, target: int, source: int, size: int, factor: float) -> float:
+    """The backward pass of `_add_scaled`. Returns the factor's gradient."""
+    d_factor = spread(0.0)
+    for at in range(0, size, LANES):
+        d_target = load(d_cells, target + at)
+        d_factor = fma(load(cells, source + at), d_target, d_factor)
+        store(d_cells, source + at, fma(d_target, spread(factor), load(d_cells, source + at)))
+    return total(d_factor)
+
+
+@kernel
+def forward(part: int, parts: int, arguments: Any) -> None:
+    cells, all_columns, counts, actions, weights = arguments
+    done = all_columns.shape[1] - 1 - actions.shape[1]
+    for b in range(part, len(counts), parts):
+        columns = all_columns[b]
+        weights[b] = 0
+        if done == 0:
+            store(cells, columns[0], spread(0.0))
+        for step in range(counts[b]):
+            t = done + step + 1
+            new, last = columns[t], columns[t - 1]
+            cells[new : new + padded(t + 1)] = 0
+            _add_scaled(cells, new, last, t, actions[b, step, 2])
+            for j in range(2, t):  # popping what step j pushed uncovers what was on top just before step j
+                _add_scaled(cells, new, columns[j - 1], j, actions[b, step, 1] * cells[last + j])
+            cells[new + t] = actions[b, step, 0]
+            for j in range(t):
+                weights[b, step, 0, j] = cells[new + j + 1]
+
+
+@kernel
+def backward(part: int, parts: int, arguments: Any) -> None:
+    cells, all_columns, counts, actions, d_weights, d_actions, d_cells, fresh = arguments
+    done = all_columns.shape[1] - 1 - actions.shape[1]
+    for b in range(part, len(counts), parts):
+        columns = all_columns[b]
+        d_actions[b] = 0
+        if fresh[b]:
+            fresh[b] = False
+            for t in range(done + counts[b] + 1):
+                d_cells[columns[t] : columns[t] + padded(t + 1)] = 0
+        for step in range(counts[b] - 1, -1, -1):
+            t = done + step + 1
+            new, last, pop = columns[t], columns[t - 1], actions[b, step, 1]
+            for j in range(t):
+                d_cells[new + j + 1] += d_weights[b, step, 0, j]
+            d_actions[b, step, 0] = d_cells[new + t]
+            d_actions[b, step, 2] = _pull_back(cells, d_cells, new, last, t, actions[b, step, 2])
+            d_pop = 0.0
+            for j in range(2, t):
+                d_factor = _pull_back(cells, d_cells, new, columns[j - 1], j, pop * cells[last + j])
+                d_pop += d_factor * cells[last + j]
+                d_cells[last + j] += d_factor * pop
+            d_actions[b, step, 1] = d_pop
+
+
+@parallel_kernel
+def forward_all(parts: int, arguments: Any) -> None:
+    for part in numba.prange(parts):
+        forward(numba.intp(part), parts, arguments)
+
+
+@parallel_kernel
+def backward_all(parts: int, arguments: Any) -> None:
+    for part in numba.prange(parts):
+        backward(numba.intp(part), parts, arguments)
