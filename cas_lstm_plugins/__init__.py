@@ -1,4 +1,4 @@
-"""Cell-aware stacked LSTMs for fairseq and PyTorch.
+"""Cell-aware stacked LSTMs and stack attention for fairseq and PyTorch.
 
 Importing this package loads neither torch nor fairseq. Under `--user-dir`, where fairseq is already loaded, the
 import registers the architectures and tasks; in any other order, call `register()`.
@@ -9,12 +9,9 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from typing import TYPE_CHECKING
+from typing import Any
 
 from cas_lstm_plugins.errors import UserError
-
-if TYPE_CHECKING:
-    from cas_lstm_plugins.pipeline.translator import Translator
 
 __all__ = ["UserError", "load", "register"]
 __version__ = "0.1.0"
@@ -23,21 +20,29 @@ __version__ = "0.1.0"
 def register() -> None:
     """Import fairseq, mend it, and register everything of ours with it. Safe to call again."""
     importlib.import_module("cas_lstm_plugins.compat").apply()
-    for package in ("models", "tasks"):
+    for package in ("models", "optim", "tasks"):
         importlib.import_module(f"cas_lstm_plugins.{package}")
 
 
 def load(
-    model: str | os.PathLike[str], *others: str | os.PathLike[str], checkpoint: str = "best", device: str = "auto"
-) -> Translator:
-    """Open a run or an exported model; several make an ensemble.
+    model: str | os.PathLike[str],
+    *others: str | os.PathLike[str],
+    checkpoint: str = "best",
+    device: str = "auto",
+    length_limit: int | None = None,
+) -> Any:
+    """Open a run or an exported model, as a `Translator` or a `LanguageModel`; several make an ensemble.
 
     `checkpoint` is "best" or "last", and matters for runs only. `device` is a torch device, or "auto" for a GPU when
-    there is one. Raises `UserError` for anything that is not a usable model.
+    there is one. `length_limit` replaces that of a stack model. Raises `UserError` for anything that is not a usable
+    model.
     """
-    from cas_lstm_plugins.pipeline.loading import load_translator, open_ensemble
+    from cas_lstm_plugins.pipeline.loading import load_language_model, load_translator, open_ensemble
 
-    return load_translator(open_ensemble([model, *others], checkpoint), device)
+    folders = open_ensemble([model, *others], checkpoint)
+    return (load_language_model if folders[0].manifest["task"] == "lm" else load_translator)(
+        folders, device, length_limit
+    )
 
 
 if "fairseq" in sys.modules:

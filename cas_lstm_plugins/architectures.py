@@ -1,7 +1,7 @@
 """The named architectures and their training presets, as plain data that needs neither torch nor fairseq."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cas_lstm_plugins.errors import unknown_choice
 
@@ -18,6 +18,11 @@ class Architecture:
     settings: Settings  # model options; stock fairseq applies these too
     preset: Settings  # training options, which fairseq gives an architecture no way to set
     epochs: int  # where training ends if no limit is given and it has not stopped early
+    by_stack: Mapping[str, Settings] = field(default_factory=dict)  # model options that follow --stack
+    by_grammar: Mapping[str, Settings] = field(default_factory=dict)  # what casctl adds for a context-free task
+
+    def settings_for(self, stack: str | None = None) -> Settings:
+        return {**self.settings, **self.by_stack.get(stack or "nondeterministic", {})}
 
 
 def _sizes(layers: int, embed: int, hidden: int) -> Settings:
@@ -35,6 +40,61 @@ _TRANSLATION: Settings = {
     "clip_norm": 1.0,
     "patience": 5,
 }
+
+# The stack attention paper's training. It draws each run's rate from a range; these rates lie within those ranges.
+_PAPER: Settings = {
+    "optimizer": "adam",
+    "clip_norm": 5.0,
+    "sentence_avg": True,
+    "lr_scheduler": "cas_plateau",
+    "lr_shrink": 0.5,
+    "lr_patience": 2,
+    "patience": 4,
+    "required_batch_size_multiple": 1,
+}
+_SENTENCES: Settings = {"task": "cas_sentence_lm", "criterion": "cross_entropy"}
+_CFL: Settings = {
+    **_SENTENCES,
+    **_PAPER,
+    "lr": 0.002,
+    "batch_size": 10,
+    "lr_shrink": 0.9,
+    "lr_patience": 5,
+    "patience": 10,
+}
+_CFL_STATES = {grammar: {"stack_states": 3} for grammar in ("padded-reversal", "hardest-cfl")}
+_TINY_TRANSFORMER: Settings = {
+    "decoder_layers": 2,
+    "stack_layers": "2",
+    "embed_dim": 64,
+    "ffn_dim": 128,
+    "attention_heads": 4,
+    "stack_states": 2,
+    "stack_symbols": 2,
+    "init_range": 0.0,
+}
+
+
+def _europarl(width: int) -> Architecture:
+    return Architecture(
+        model="stack_transformer",
+        task="translation",
+        summary=f"the paper's model: 5+5 layers of {width}, with a stack in layer 3 of each",
+        settings={"embed_dim": width, "ffn_dim": 4 * width, "init_range": 0.01},
+        by_stack={"superposition": {"stack_value_dim": width}, "nondeterministic": {"stack_value_dim": 5}},
+        preset={
+            "task": "cas_translation",
+            "criterion": "label_smoothed_cross_entropy",
+            "label_smoothing": 0.1,
+            **_PAPER,
+            "lr": 0.0005,
+            "max_tokens": 2048,
+            "validate_interval_updates": 800,
+            "best_checkpoint_metric": "nll_loss",
+        },
+        epochs=100,
+    )
+
 
 # With fairseq's U(-0.1, 0.1) embeddings, a narrow model saturates its tanh output before the logits are large enough,
 # and attention is slow to form. Hence `embed_init` and `embed_scale`, which bring inputs to a deviation of about 0.5.
@@ -87,6 +147,59 @@ ARCHITECTURES: Mapping[str, Architecture] = {
             "patience": 10,
         },
         epochs=30,
+    ),
+    "stack_transformer_tiny": Architecture(
+        model="stack_transformer",
+        task="translation",
+        summary="2+2 layers of 64; trains in seconds, for tests and toy data",
+        settings={**_TINY_TRANSFORMER, "encoder_layers": 2},
+        preset={**_TRANSLATION, "lr": 0.004, "warmup_updates": 100, "max_tokens": 800},
+        epochs=20,
+    ),
+    **{f"stack_transformer_europarl_{width}": _europarl(width) for width in (160, 240, 360)},
+    "stack_transformer_lm_tiny": Architecture(
+        model="stack_transformer_lm",
+        task="lm",
+        summary="2 layers of 64; trains in seconds, for tests and toy data",
+        settings=_TINY_TRANSFORMER,
+        preset={**_SENTENCES, **_PAPER, "sentence_avg": False, "lr": 0.003, "warmup_updates": 50, "max_tokens": 1024},
+        epochs=20,
+    ),
+    "stack_transformer_lm_cfl": Architecture(
+        model="stack_transformer_lm",
+        task="lm",
+        summary="the paper's model for context-free tasks: 5 layers of 28 or 32, with a stack in layer 3",
+        settings={"embed_dim": 32, "ffn_dim": 64, "attention_heads": 4, "tie_embeddings": "none", "stack_states": 2},
+        by_stack={
+            "superposition": {"stack_value_dim": 32},
+            "nondeterministic": {"embed_dim": 28, "ffn_dim": 56, "stack_value_dim": 5},
+        },
+        by_grammar=_CFL_STATES,
+        preset=_CFL,
+        epochs=200,
+    ),
+    "stack_transformer_lm_ptb": Architecture(
+        model="stack_transformer_lm",
+        task="lm",
+        summary="the paper's model for the Penn Treebank: 5 layers of 256, with a stack in layer 3",
+        settings={"init_range": 0.01},
+        by_stack={"superposition": {"stack_value_dim": 511}, "nondeterministic": {"stack_value_dim": 10}},
+        preset={**_SENTENCES, **_PAPER, "lr": 0.0001, "max_tokens": 512, "validate_interval_updates": 1000},
+        epochs=10_000,
+    ),
+    "stack_rnn_lm_cfl": Architecture(
+        model="stack_rnn_lm",
+        task="lm",
+        summary="the paper's recurrent baselines for context-free tasks: an LSTM that drives a stack",
+        settings={"stack_states": 2},
+        by_stack={
+            "none": {"hidden_size": 100},
+            "superposition": {"hidden_size": 93, "stack_value_dim": 10},
+            "nondeterministic": {"hidden_size": 64, "stack_value_dim": 5},
+        },
+        by_grammar=_CFL_STATES,
+        preset=_CFL,
+        epochs=200,
     ),
 }
 

@@ -9,6 +9,7 @@ from hypothesis import settings
 import cas_lstm_plugins
 from cas_lstm_plugins.corpora import verb_final
 from cas_lstm_plugins.pipeline.preprocess import Options, preprocess_translation
+from cas_lstm_plugins.pipeline.preprocess_lm import preprocess_lm
 from cas_lstm_plugins.pipeline.training.launch import train
 from cas_lstm_plugins.pipeline.training.plan import Request, plan_training
 
@@ -68,10 +69,10 @@ def data(corpus, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def fit(data):
-    """Trains `cas_lstm_tiny` as `casctl train` does. Words after the folder are fairseq flags."""
+    """Trains as `casctl train` does. Words after the folder are fairseq flags."""
 
-    def fit(out, *flags, data=data, **options):
-        return train(plan_training(Request(data, "cas_lstm_tiny", out, fairseq_flags=flags, **options)))
+    def fit(out, *flags, data=data, arch="cas_lstm_tiny", **options):
+        return train(plan_training(Request(data, arch, out, fairseq_flags=flags, **options)))
 
     return fit
 
@@ -81,6 +82,29 @@ def run(fit, tmp_path_factory):
     """A run that has learnt the corpus. Tests copy it before they change it."""
     folder = tmp_path_factory.mktemp("run") / "Tom's rün"
     fit(folder, "--max-tokens", "400", max_epochs=12, patience=0)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def lm_data(corpus, tmp_path_factory):
+    """The corpus's English side, by words."""
+    folder = tmp_path_factory.mktemp("data") / "lm"
+    preprocess_lm({split: paths[1] for split, paths in corpus.items()}, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def lm_run(fit, lm_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run") / "lm"
+    fit(folder, data=lm_data, arch="stack_transformer_lm_tiny", max_epochs=8)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def stack_run(fit, tmp_path_factory):
+    """A stack transformer that has begun to translate the corpus."""
+    folder = tmp_path_factory.mktemp("run") / "stack"
+    fit(folder, "--max-tokens", "400", "--length-limit", "40", arch="stack_transformer_tiny", max_epochs=8)
     return folder
 
 

@@ -10,7 +10,7 @@ REGISTERED = "from fairseq.models import ARCH_MODEL_REGISTRY as known; assert 'c
     "script",
     [
         "import casctl.app; assert not {'torch', 'fairseq', 'numba'} & set(sys.modules)",
-        "import cas_lstm_plugins.nn, cas_lstm_plugins.ops.recurrent; assert 'fairseq' not in sys.modules",
+        "import cas_lstm_plugins.nn, cas_lstm_plugins.ops; assert 'fairseq' not in sys.modules",
         f"import cas_lstm_plugins as c; c.register(); c.register(); {REGISTERED}; assert not logging.root.handlers",
         f"import fairseq, cas_lstm_plugins.nn; {REGISTERED}; assert logging.root.level == logging.INFO",
     ],

@@ -30,4 +30,5 @@ def hide_deprecations() -> None:
     warnings.filterwarnings("ignore", category=UserWarning, module=r"hydra\.")
     warnings.filterwarnings("ignore", message=r"\s*(The version_base parameter|'config' is validated against)")
     warnings.filterwarnings("ignore", message=r".*(deprecated|amp_C fused kernels)", module=r"fairseq(_cli)?\.")
+    warnings.filterwarnings("ignore", message=r"Support for mismatched key_padding_mask and attn_mask")
     warnings.filterwarnings("ignore", message=r"'pin_memory' argument is set as true but no accelerator")

@@ -30,7 +30,17 @@ def _patch(train: Any) -> None:
         last_epoch = end_of_epoch and epoch_itr.epoch == cfg.optimization.max_epoch
         if rule.interrupted or (last_epoch and not (scheduled and saving)):
             cfg.optimization.max_update = updates  # of fairseq's ways to stop, this one validates and saves
-        train.should_stop_early = lambda cfg, score: scheduled and rule.out_of_patience(score, cfg.checkpoint)
+        schedule = trainer.lr_scheduler if hasattr(trainer.lr_scheduler, "validated") else None
+        if schedule:
+            schedule.follows_task = True
+
+        def should_stop_early(cfg: Any, score: float | None) -> bool:  # called between validating and saving
+            if scheduled and schedule and score is not None:
+                schedule.validated(score)
+                trainer.lr_step_update()
+            return scheduled and rule.out_of_patience(score, cfg.checkpoint)
+
+        train.should_stop_early = should_stop_early
         try:
             scores, stop = stock(cfg, trainer, task, epoch_itr, subsets, end_of_epoch)
         finally:

@@ -14,7 +14,11 @@ _KINDS = {
     "run": ("a training run", "casctl train", {"arch", "data", "flags"}),
     "model": ("an exported model", "casctl export", {"arch", "data", "model"}),
 }
-_COMMON = {"task", "languages", "max_length", "longest_source", "vocabulary"}
+_COMMON = {
+    "translation": {"task", "vocabulary", "languages", "max_length", "longest_source"},
+    "lm": {"task", "vocabulary", "unit", "cfl"},
+}
+TASK_NAMES = {"translation": "translation", "lm": "language modelling"}
 
 Manifest = dict[str, Any]
 
@@ -28,7 +32,7 @@ def write_manifest(folder: Path, kind: str, contents: Manifest) -> Manifest:
 
 def common_part(manifest: Manifest) -> Manifest:
     """What a run takes over from its data, and an export from its run."""
-    return {key: manifest[key] for key in sorted(_COMMON)}
+    return {key: manifest[key] for key in sorted(_COMMON[manifest["task"]])}
 
 
 def read_manifest(folder: Path, *kinds: str) -> Manifest:
@@ -48,7 +52,9 @@ def read_manifest(folder: Path, *kinds: str) -> Manifest:
                 f"{FORMAT_VERSION}. Upgrade cas-lstm-plugins."
             )
         found, _, required = _KINDS[manifest["kind"]]
-        intact = required | _COMMON <= manifest.keys()
+        if manifest["task"] not in _COMMON:
+            raise UserError(f"{folder} is for the task '{manifest['task']}', which this release lacks. Upgrade it.")
+        intact = required | _COMMON[manifest["task"]] <= manifest.keys()
     except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
         intact = False
     if not intact:

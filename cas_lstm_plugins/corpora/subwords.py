@@ -3,6 +3,7 @@
 import hashlib
 import io
 import logging
+import random
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence, Set
@@ -19,7 +20,8 @@ BOS, PAD, EOS, UNK = range(4)
 SPECIALS = 4
 ALGORITHMS = ("bpe", "unigram")
 _MOST_PIECES = 10_000_000  # SentencePiece counts in 32 bits
-_WORD_START = "\u2581"
+_LONGEST_SAMPLE_LINE = 4192  # bytes; SentencePiece skips longer ones
+WORD_START = "\u2581"
 # No-break spaces belong to their word. The two block characters are SentencePiece's own markers.
 _SPACES = re.compile(r"(?:[^\S\u00a0\u2007\u202f]|[\x00\u2581\u2585])+")
 
@@ -32,6 +34,23 @@ def tidy(text: str) -> str:
 def fingerprint(symbols: Iterable[str]) -> str:
     """Identifies a vocabulary, order included."""
     return hashlib.sha256("\n".join(symbols).encode()).hexdigest()
+
+
+def sample_lines(lines: Iterable[str], size: int, seed: int) -> tuple[list[str], set[str]]:
+    """Up to `size` random lines to learn from, and the characters of all lines."""
+    sample: list[str] = []
+    characters: set[str] = set()
+    draw, seen = random.Random(seed), 0
+    for line in lines:
+        characters.update(line)
+        if len(line.encode()) > _LONGEST_SAMPLE_LINE:
+            continue
+        seen += 1
+        if len(sample) < size:
+            sample.append(line)
+        elif (slot := draw.randrange(seen)) < len(sample):
+            sample[slot] = line
+    return sample, characters
 
 
 class Subwords:
@@ -87,11 +106,15 @@ class Subwords:
         return self._model.encode(list(lines), num_threads=1 if len(lines) < 1000 else -1)
 
     def decode(self, numbers: Iterable[int]) -> str:
-        return tidy("".join(self.pieces[number] for number in numbers if number >= SPECIALS))
+        return tidy(self.surface(numbers))
 
-    def unknown_characters(self, line: str) -> list[str]:
+    def surface(self, numbers: Iterable[int]) -> str:
+        """The text that these pieces add to a line."""
+        return "".join(self.pieces[number] for number in numbers if number >= SPECIALS).replace(WORD_START, " ")
+
+    def unknown(self, line: str) -> list[str]:
         """The characters of a tidy line that are read as the unknown symbol."""
         return sorted(set(line) - self._characters)
 
     def starts_word(self, number: int) -> bool:
-        return self.pieces[number].startswith(_WORD_START)
+        return self.pieces[number].startswith(WORD_START)

@@ -160,3 +160,17 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
     """`read_blocks`, a line at a time."""
     for block in read_blocks(path, encoding):
         yield from block
+
+
+def read_byte_blocks(path: Path) -> Iterator[list[str]]:
+    """`read_blocks` with every byte but LF kept as it is. Those that are not UTF-8 become surrogate escapes."""
+    count, rest = 0, b""
+    for chunk in _chunks(path):
+        *lines, rest = (rest + chunk).split(b"\n")
+        if len(lines[0] if lines else rest) > MAX_LINE_BYTES:
+            raise UserError(f"{name_of(path)}, line {count + 1}: longer than 1 MB. Put one sentence on each line.")
+        count += len(lines)
+        if lines:
+            yield [line.decode(errors="surrogateescape") for line in lines]
+    if rest:
+        yield [rest.decode(errors="surrogateescape")]

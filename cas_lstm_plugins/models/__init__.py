@@ -5,15 +5,15 @@ from typing import Any
 
 from fairseq.models import register_model_architecture
 
-from cas_lstm_plugins.architectures import ARCHITECTURES, Settings
-from cas_lstm_plugins.models import cas_lstm  # noqa: F401
+from cas_lstm_plugins.architectures import ARCHITECTURES, Architecture
+from cas_lstm_plugins.models import cas_lstm, stack_rnn, stack_transformer  # noqa: F401
 
 
-def _fill_in(settings: Settings, args: Any) -> None:
-    for name, value in settings.items():
+def _fill_in(architecture: Architecture, args: Any) -> None:
+    for name, value in architecture.settings_for(getattr(args, "stack", None)).items():
         if not hasattr(args, name):
             setattr(args, name, value)
 
 
 for _name, _architecture in ARCHITECTURES.items():
-    register_model_architecture(_architecture.model, _name)(functools.partial(_fill_in, _architecture.settings))
+    register_model_architecture(_architecture.model, _name)(functools.partial(_fill_in, _architecture))

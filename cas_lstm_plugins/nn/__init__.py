@@ -1,5 +1,6 @@
 """Modules for any PyTorch model, free of fairseq."""
 
 from cas_lstm_plugins.nn.cas_lstm import CASLSTM
+from cas_lstm_plugins.nn.stack_attention import StackAttention
 
-__all__ = ["CASLSTM"]
+__all__ = ["CASLSTM", "StackAttention"]

@@ -9,15 +9,18 @@ from pathlib import Path
 
 from cas_lstm_plugins.corpora import subwords
 from cas_lstm_plugins.corpora.manifest import FILE_NAME, Manifest
+from cas_lstm_plugins.corpora.symbols import Symbols
 from cas_lstm_plugins.corpora.text import read_lines
+from cas_lstm_plugins.corpora.units import Vocabulary
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import sha256
 
 TEXT = "text"
+Languages = Sequence[str] | None  # None for a language model's single side
 
 
-def dictionary_paths(folder: Path, languages: Sequence[str]) -> list[Path]:
-    return [folder / f"dict.{language}.txt" for language in languages]
+def dictionary_paths(folder: Path, languages: Languages) -> list[Path]:
+    return [folder / f"dict.{language}.txt" for language in languages] if languages else [folder / "dict.txt"]
 
 
 def binary_prefixes(folder: Path, split: str, languages: Sequence[str]) -> list[Path]:
@@ -25,8 +28,8 @@ def binary_prefixes(folder: Path, split: str, languages: Sequence[str]) -> list[
     return [folder / f"{split}.{'-'.join(languages)}.{language}" for language in languages]
 
 
-def text_paths(folder: Path, split: str, languages: Sequence[str]) -> list[Path]:
-    return [folder / TEXT / f"{split}.{language}" for language in languages]
+def text_paths(folder: Path, split: str, languages: Languages) -> list[Path]:
+    return [folder / TEXT / f"{split}.{language}" for language in languages or ["txt"]]
 
 
 def is_part_of_a_folder(path: Path) -> bool:
@@ -34,20 +37,34 @@ def is_part_of_a_folder(path: Path) -> bool:
     path = path.resolve()
     if path.parent.name == TEXT and (path.parent.parent / FILE_NAME).is_file():
         return True
-    ours = re.fullmatch(r"manifest\.json|metrics\.jsonl|dict\.\w+\.txt|.*\.(pt|safetensors|model|bin|idx)", path.name)
+    ours = re.fullmatch(
+        r"manifest\.json|metrics\.jsonl|dict(\.\w+)?\.txt|.*\.(pt|safetensors|model|bin|idx)", path.name
+    )
     return bool(ours) and (path.parent / FILE_NAME).is_file()
 
 
-def load_subwords(folder: Path, manifest: Manifest) -> subwords.Subwords:
-    model = subwords.Subwords.load(folder)
-    if model.fingerprint != manifest["vocabulary"]:
-        raise UserError(f"{folder / subwords.FILE_NAME} is not the one this folder was made with. Put that one back.")
-    return model
+def _has_subwords(manifest: Manifest) -> bool:
+    return manifest.get("unit", "subword") == "subword"
 
 
-def copy_vocabulary(source: Path, target: Path, languages: Sequence[str]) -> None:
-    for path in (source / subwords.FILE_NAME, *dictionary_paths(source, languages)):
+def load_vocabulary(folder: Path, manifest: Manifest) -> Vocabulary:
+    path = folder / subwords.FILE_NAME if _has_subwords(manifest) else dictionary_paths(folder, None)[0]
+    vocabulary = subwords.Subwords.load(folder) if _has_subwords(manifest) else Symbols.load(path, manifest["unit"])
+    if vocabulary.fingerprint != manifest["vocabulary"]:
+        raise UserError(f"{path} is not the one this folder was made with. Put that one back.")
+    return vocabulary
+
+
+def copy_vocabulary(source: Path, target: Path, manifest: Manifest) -> None:
+    paths = dictionary_paths(source, manifest.get("languages"))
+    for path in [source / subwords.FILE_NAME, *paths] if _has_subwords(manifest) else paths:
         shutil.copyfile(path, target / path.name)
+
+
+def stored_lines(path: Path) -> Iterator[str]:
+    """The lines of a text file that we wrote, exactly as they were."""
+    with path.open(encoding="utf-8", errors="surrogateescape", newline="\n") as file:
+        yield from (line.removesuffix("\n") for line in file)
 
 
 def stored_pairs(folder: Path, split: str, languages: Sequence[str]) -> Iterator[tuple[str, str]]:

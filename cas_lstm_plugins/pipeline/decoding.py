@@ -1,5 +1,6 @@
 """The options of decoding, and its results."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,40 @@ class Scored:
 
 
 @dataclass(frozen=True)
+class ScoredLine:
+    text: str
+    log_prob: float  # natural logarithm
+    tokens: int  # with the end-of-sentence
+    unknown: int  # those of them that are the unknown symbol
+    pieces: list[str]
+    surprisals: list[float]  # of each piece, in bits
+
+
+def _check_counts(options: object, *names: str) -> None:
+    for name in names:
+        if (value := getattr(options, name)) is not None and value < 1:
+            raise UserError(f"{name} is {value}; it must be at least 1.")
+
+
+@dataclass(frozen=True)
+class Sampling:
+    samples: int = 1  # for each prompt
+    max_tokens: int | None = None  # new ones; by default up to the model's length limit
+    temperature: float = 1.0  # 0 always takes the likeliest token
+    top_k: int | None = None
+    top_p: float = 1.0
+    seed: int | None = None  # by default a fresh one
+    batch_size: int = 64
+
+    def __post_init__(self) -> None:
+        _check_counts(self, "samples", "max_tokens", "top_k", "batch_size")
+        if not 0 <= self.temperature < math.inf:
+            raise UserError(f"The temperature is {self.temperature}. Give 0 or more; 0.5 to 1 is usual.")
+        if not 0 < self.top_p <= 1:
+            raise UserError(f"top_p is {self.top_p}; it must be above 0 and at most 1.")
+
+
+@dataclass(frozen=True)
 class Decoding:
     beam: int | None = None  # DEFAULT_BEAM, or the number of hypotheses asked for if that is more
     length_penalty: float = 1.0
@@ -24,9 +59,7 @@ class Decoding:
     max_length: int | None = None  # subwords above which a line is split; by default from the training data
 
     def __post_init__(self) -> None:
-        for name in ("beam", "batch_size", "max_length"):
-            if (value := getattr(self, name)) is not None and value < 1:
-                raise UserError(f"{name} is {value}; it must be at least 1.")
+        _check_counts(self, "beam", "batch_size", "max_length")
         if not -10 <= self.length_penalty <= 10:
             raise UserError(f"The length penalty is {self.length_penalty}. Give -10 to 10; 0 to 2 is usual.")
 

@@ -42,13 +42,16 @@ def _device() -> str:
 def _agrees(backend: str, device: str) -> str:
     import torch
 
-    from cas_lstm_plugins.nn import CASLSTM
+    from cas_lstm_plugins.nn import CASLSTM, StackAttention
+    from cas_lstm_plugins.ops.stack import KINDS
 
     results = []
     for name in (backend, "reference"):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            model, x = CASLSTM(37, 100, 2, backend=name).to(device), torch.randn(9, 31, 37).to(device)
+            stacks = (StackAttention(37, kind, backend=name) for kind in KINDS)
+            model = torch.nn.Sequential(*stacks, CASLSTM(37, 100, 2, backend=name)).to(device)
+            x = torch.randn(9, 17, 37).to(device)
         output = model(x)[0]
         results.append((output, *torch.autograd.grad(output.square().sum(), list(model.parameters()))))
     error = torch.stack([(ours - plain).norm() / plain.norm() for ours, plain in zip(*results, strict=True)]).max()

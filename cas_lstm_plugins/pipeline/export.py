@@ -46,7 +46,7 @@ def export(run: Path, out: Path, checkpoint: str | None = None, average: int | N
 
     with whole_folder(out) as folder:
         write_weights(_mean([saved.path for saved in chosen]), folder / WEIGHTS)
-        data_folder.copy_vocabulary(model.vocabulary_folder, folder, model.manifest["languages"])
+        data_folder.copy_vocabulary(model.vocabulary_folder, folder, model.manifest)
         contents = {key: model.manifest[key] for key in ("arch", "data")} | {
             "model": model.config,
             "updates": [saved.updates for saved in chosen],

@@ -1,4 +1,4 @@
-"""From model folders to something that translates."""
+"""From model folders to something that translates, scores or generates."""
 
 from __future__ import annotations
 
@@ -9,14 +9,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import cas_lstm_plugins
+from cas_lstm_plugins.corpora.manifest import TASK_NAMES
 from cas_lstm_plugins.corpora.subwords import SPECIALS, Subwords
+from cas_lstm_plugins.corpora.units import Vocabulary
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline.model_folder import ModelFolder, open_model
 
 if TYPE_CHECKING:
     import torch
 
+    from cas_lstm_plugins.pipeline.language_model import LanguageModel
     from cas_lstm_plugins.pipeline.translator import Translator
+
+_MAIN_COMMAND = {"translation": "translate", "lm": "generate"}
 
 
 def _device(name: str) -> torch.device:
@@ -31,17 +36,17 @@ def _device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def fairseq_dictionary(subwords: Subwords) -> Any:
+def fairseq_dictionary(vocabulary: Vocabulary) -> Any:
     cas_lstm_plugins.register()
     from fairseq.data import Dictionary
 
     dictionary = Dictionary()
-    for piece in subwords.pieces[SPECIALS:]:
+    for piece in vocabulary.pieces[SPECIALS:]:
         dictionary.add_symbol(piece)
     return dictionary
 
 
-def build_model(folder: ModelFolder, dictionary: Any) -> torch.nn.Module:
+def build_model(folder: ModelFolder, dictionary: Any, length_limit: int | None = None) -> torch.nn.Module:
     """The folder's model on the CPU, ready for inference."""
     import torch
     from fairseq.models import ARCH_MODEL_REGISTRY
@@ -51,29 +56,50 @@ def build_model(folder: ModelFolder, dictionary: Any) -> torch.nn.Module:
     arch = folder.config["_name"]
     if arch not in ARCH_MODEL_REGISTRY:
         raise UserError(f"{folder.path} holds a '{arch}', which this release lacks. Upgrade cas-lstm-plugins.")
+    config = folder.config if length_limit is None else folder.config | {"length_limit": length_limit}
     task = Namespace(source_dictionary=dictionary, target_dictionary=dictionary)
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random numbers
-        model = ARCH_MODEL_REGISTRY[arch].build_model(Namespace(**folder.config), task)
+        model = ARCH_MODEL_REGISTRY[arch].build_model(Namespace(**config), task)
     load_weights(model, folder.weights)
     return model.eval()
 
 
-def open_ensemble(paths: Sequence[str | os.PathLike[str]], checkpoint: str) -> list[ModelFolder]:
+def open_ensemble(
+    paths: Sequence[str | os.PathLike[str]], checkpoint: str, task: str | None = None
+) -> list[ModelFolder]:
+    """Models that can work together; if `task` is given, at that."""
     first, *others = folders = [open_model(Path(path), checkpoint) for path in paths]
+    if task and (found := first.manifest["task"]) != task:
+        raise UserError(f"{first.path} is a model for {TASK_NAMES[found]}. Use `casctl {_MAIN_COMMAND[found]}`.")
     for other in others:
-        if any(other.manifest[key] != first.manifest[key] for key in ("vocabulary", "languages")):
+        if any(
+            other.manifest.get(key) != first.manifest.get(key) for key in ("task", "vocabulary", "languages", "unit")
+        ):
             raise UserError(
-                f"{first.path} and {other.path} differ in vocabulary or languages, so they cannot be an ensemble. "
-                "Train both on one data folder, or preprocess with --vocab-from."
+                f"{first.path} and {other.path} differ in task, vocabulary or languages, so they cannot be an "
+                "ensemble. Train both on one data folder, or preprocess with --vocab-from."
             )
     return folders
 
 
-def load_translator(folders: Sequence[ModelFolder], device: str) -> Translator:
-    dictionary, where = fairseq_dictionary(folders[0].subwords), _device(device)
+def _build_all(folders: Sequence[ModelFolder], device: str, length_limit: int | None) -> list[torch.nn.Module]:
+    dictionary, where = fairseq_dictionary(folders[0].vocabulary), _device(device)
+    return [build_model(folder, dictionary, length_limit).to(where) for folder in folders]
+
+
+def load_translator(folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> Translator:
+    models, subwords = _build_all(folders, device, length_limit), folders[0].vocabulary
     from cas_lstm_plugins.pipeline.ensemble import Ensemble
     from cas_lstm_plugins.pipeline.translator import Translator
 
-    ensemble = Ensemble([build_model(folder, dictionary).to(where) for folder in folders], dictionary, where)
+    assert isinstance(subwords, Subwords)
     limits = (min(folder.manifest[key] for folder in folders) for key in ("max_length", "longest_source"))
-    return Translator(ensemble, folders[0].subwords, *limits)
+    return Translator(Ensemble(models), subwords, *limits)
+
+
+def load_language_model(folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> LanguageModel:
+    models = _build_all(folders, device, length_limit)
+    from cas_lstm_plugins.pipeline.language_model import LanguageModel
+
+    closed = all(folder.config["closed_vocabulary"] for folder in folders)
+    return LanguageModel(models, folders[0].vocabulary, folders[0].manifest["unit"], closed)

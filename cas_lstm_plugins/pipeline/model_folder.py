@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cas_lstm_plugins.corpora import manifest as manifests
-from cas_lstm_plugins.corpora.subwords import Subwords
+from cas_lstm_plugins.corpora.units import Vocabulary
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.pipeline import data_folder, run_folder
 
@@ -17,7 +17,7 @@ class ModelFolder:
     path: Path
     manifest: manifests.Manifest
     vocabulary_folder: Path
-    subwords: Subwords
+    vocabulary: Vocabulary
     weights: Path
     config: dict[str, Any]  # the model's options; `_name` is its architecture
 
@@ -33,7 +33,7 @@ def _open_stock_run(path: Path, checkpoint: str) -> ModelFolder:
     saved = run_folder.describe(run_folder.checkpoint_path(path, checkpoint))
     config = _model_config(saved)
     if "vocabulary" not in saved.task_state:
-        raise UserError(f"{path} was trained without `--task cas_translation`. Use it with fairseq-generate.")
+        raise UserError(f"{path} was trained without one of our `cas_` tasks. Use it with fairseq's commands.")
     task = saved.config["task"]
     data = Path(task["data"]).absolute()
     made = manifests.read_manifest(data, "data") if (data / manifests.FILE_NAME).exists() else {}
@@ -43,8 +43,10 @@ def _open_stock_run(path: Path, checkpoint: str) -> ModelFolder:
             f"on. Put that back at {data}."
         )
     manifest = manifests.common_part(made) | {"kind": "run", "arch": config["_name"]}
-    manifest |= {"languages": [task["source_lang"], task["target_lang"]], "data": data_folder.reference(data, made)}
-    return ModelFolder(path, manifest, data, data_folder.load_subwords(data, manifest), saved.path, config)
+    manifest["data"] = data_folder.reference(data, made)
+    if "languages" in manifest:
+        manifest["languages"] = [task["source_lang"], task["target_lang"]]
+    return ModelFolder(path, manifest, data, data_folder.load_vocabulary(data, manifest), saved.path, config)
 
 
 def open_model(path: Path, checkpoint: str = "best") -> ModelFolder:
@@ -53,10 +55,10 @@ def open_model(path: Path, checkpoint: str = "best") -> ModelFolder:
     if not (path / manifests.FILE_NAME).exists() and any(path.glob("checkpoint*.pt")):
         return _open_stock_run(path, checkpoint)
     manifest = manifests.read_manifest(path, "run", "model")
-    subwords = data_folder.load_subwords(path, manifest)
+    vocabulary = data_folder.load_vocabulary(path, manifest)
     if manifest["kind"] == "model":
-        return ModelFolder(path, manifest, path, subwords, path / WEIGHTS, manifest["model"])
+        return ModelFolder(path, manifest, path, vocabulary, path / WEIGHTS, manifest["model"])
     saved = run_folder.describe(run_folder.checkpoint_path(path, checkpoint))
-    if saved.task_state.get("vocabulary", subwords.fingerprint) != subwords.fingerprint:
+    if saved.task_state.get("vocabulary", vocabulary.fingerprint) != vocabulary.fingerprint:
         raise UserError(f"{saved.path} was trained with another vocabulary than {path}'s. Put it back in its own run.")
-    return ModelFolder(path, manifest, path, subwords, saved.path, _model_config(saved))
+    return ModelFolder(path, manifest, path, vocabulary, saved.path, _model_config(saved))

@@ -1,32 +1,28 @@
 """Raw parallel text to a fairseq data folder, in two streaming passes."""
 
 import contextlib
-import itertools
+import functools
 import logging
-import random
 import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-import cas_lstm_plugins
 from cas_lstm_plugins.corpora import subwords
-from cas_lstm_plugins.corpora.manifest import Manifest, read_manifest, write_manifest
+from cas_lstm_plugins.corpora.manifest import Manifest, read_manifest
 from cas_lstm_plugins.corpora.segments import read_pairs
 from cas_lstm_plugins.corpora.subwords import Subwords, tidy
 from cas_lstm_plugins.errors import UserError, unknown_choice
-from cas_lstm_plugins.files import sha256, whole_folder
-from cas_lstm_plugins.pipeline import data_folder
+from cas_lstm_plugins.files import whole_folder
+from cas_lstm_plugins.pipeline import data_folder, data_writing
 
 logger = logging.getLogger(__name__)
 
 Pair = tuple[str, str]
-_BATCH = 5000
 _RATIO_FLOOR = 5  # subwords; a shorter side counts as this long, since "Ja." may well take a whole phrase
-_LONGEST_SAMPLE_LINE = 4192  # bytes; SentencePiece skips longer ones
 
 
 @dataclass(frozen=True)
@@ -60,36 +56,19 @@ def _languages(train: tuple[Path, Path], given: tuple[str | None, str | None]) -
 
 
 def _check_splits(splits: Mapping[str, tuple[Path, Path]]) -> None:
+    data_writing.check_splits(splits)
     train_codes = [_language_of(path) for path in splits["train"]]
     for name, paths in splits.items():
-        # fairseq takes train1 and valid1 for further parts of train and valid.
-        if not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII) or re.match(r"(train|valid)\d", name):
-            raise UserError(f"A split cannot be called '{name}'. Use a name such as newstest2016.")
-        for path in paths:
-            if not path.exists() and str(path) != "-":
-                raise UserError(f"{path} does not exist. Check the path.")
         if len(set(train_codes) - {None}) == 2 and [_language_of(path) for path in paths] == train_codes[::-1]:
             raise UserError(f"The {name} files are in the opposite order to the training files. Put the source first.")
 
 
-def _spool(pairs: Iterable[Pair], file: IO[str], options: Options) -> tuple[list[str], set[str]]:
-    """Write tidy pairs to `file`, as a pipe cannot be read twice. Returns a sample of lines, and all characters."""
-    sample: list[str] = []
-    characters: set[str] = set()
-    draw, seen = random.Random(options.seed), 0
+def _spool(pairs: Iterable[Pair], file: IO[str]) -> Iterator[str]:
+    """Write tidy pairs to `file`, as a pipe cannot be read twice. Yields the lines of those with no blank side."""
     for pair in pairs:
         lines = [tidy(side) for side in pair]
         file.write("\t".join(lines) + "\n")
-        for line in lines if all(lines) else ():
-            characters.update(line)
-            if len(line.encode()) > _LONGEST_SAMPLE_LINE:
-                continue
-            seen += 1
-            if len(sample) < options.subword_sample:
-                sample.append(line)
-            elif (slot := draw.randrange(seen)) < len(sample):
-                sample[slot] = line
-    return sample, characters
+        yield from lines if all(lines) else ()
 
 
 def _unspool(file: IO[str]) -> Iterator[Pair]:
@@ -118,36 +97,11 @@ def _fault(lengths: list[int], options: Options) -> str | None:
     return None
 
 
-def _binarize(
-    pairs: Iterable[Pair], model: Subwords, prefixes: list[Path], filters: Options | None, counts: Counter[int]
-) -> dict[str, Any]:
-    """Write one split of tidy pairs, add its pieces to `counts`, and return its part of the report."""
-    cas_lstm_plugins.register()
-    import torch
-    from fairseq.data.indexed_dataset import make_builder
-
-    builders = [make_builder(f"{prefix}.bin", "mmap", len(model.pieces)) for prefix in prefixes]
-    tokens, unknown, longest, read = [0, 0], [0, 0], [0, 0], 0
-    dropped: dict[str, dict[str, Any]] = {}
-    stream = iter(pairs)
-    while batch := list(itertools.islice(stream, _BATCH)):
-        for sides in zip(*(model.encode(side) for side in zip(*batch, strict=True)), strict=True):
-            read += 1
-            if filters and (fault := _fault([len(side) for side in sides], filters)):
-                record = dropped.setdefault(fault, {"pairs": 0, "first_lines": []})
-                record["pairs"] += 1
-                record["first_lines"] = [*record["first_lines"], read][:5]
-                continue
-            for n, side in enumerate(sides):
-                builders[n].add_item(torch.tensor([*side, subwords.EOS]))
-                counts.update(side)
-                tokens[n] += len(side)
-                unknown[n] += side.count(subwords.UNK)
-                longest[n] = max(longest[n], len(side))
-    for builder, prefix in zip(builders, prefixes, strict=True):
-        builder.finalize(f"{prefix}.idx")
-    kept = read - sum(record["pairs"] for record in dropped.values())
-    return {"read": read, "kept": kept, "dropped": dropped, "subwords": tokens, "unknown": unknown, "longest": longest}
+def _reused(source: Path) -> Subwords:
+    vocabulary = data_folder.load_vocabulary(source, read_manifest(source, "data", "run", "model"))
+    if not isinstance(vocabulary, Subwords):
+        raise UserError(f"{source} has a {vocabulary.unit} vocabulary, and translation needs subwords. Name another.")
+    return vocabulary
 
 
 def preprocess_translation(
@@ -165,7 +119,7 @@ def preprocess_translation(
         raise UserError(f"--max-ratio is {options.max_ratio}. Give at least 1, or 0 for no limit.")
     _check_splits(splits)
     languages = _languages(splits["train"], language_codes)
-    model = vocab_from and data_folder.load_subwords(vocab_from, read_manifest(vocab_from, "data", "run", "model"))
+    model = vocab_from and _reused(vocab_from)
     held_out = [name for name in splits if name != "train"]
     no_pairs = f"No training pair is left from {splits['train'][0]} and {splits['train'][1]}"
 
@@ -173,7 +127,8 @@ def preprocess_translation(
         announce("Reading")
         for name in held_out:
             _keep_text(read_pairs(*splits[name], options.encoding), data_folder.text_paths(folder, name, languages))
-        sample, characters = _spool(read_pairs(*splits["train"], options.encoding), spool, options)
+        lines = _spool(read_pairs(*splits["train"], options.encoding), spool)
+        sample, characters = subwords.sample_lines(lines, options.subword_sample, options.seed)
         if not sample:
             raise UserError(f"{no_pairs}: each is blank on one side, or far too long. Put one sentence on each line.")
         if not model:
@@ -184,37 +139,30 @@ def preprocess_translation(
         announce("Encoding")
         counts: Counter[int] = Counter()
         prefixes = {name: data_folder.binary_prefixes(folder, name, languages) for name in splits}
-        report = {"train": _binarize(_unspool(spool), model, prefixes["train"], options, counts)}
+        fault = functools.partial(_fault, options=options)
+        report = {"train": data_writing.binarize(_unspool(spool), model, prefixes["train"], fault, counts)}
         if not report["train"]["kept"]:
             raise UserError(f"{no_pairs}. Raise --max-length or --max-ratio, or check that the lines correspond.")
         if report["train"]["kept"] < 0.8 * report["train"]["read"]:
             logger.warning("Over a fifth of the training pairs were dropped. Check that the two files line up.")
-        if (unknown := sum(report["train"]["unknown"]) / sum(report["train"]["subwords"])) > 0.01:
+        if (unknown := sum(report["train"]["unknown"]) / sum(report["train"]["tokens"])) > 0.01:
             logger.warning("%.0f%% of the training text is unknown to this vocabulary.", 100 * unknown)
         for name in held_out:
             pairs = (
                 (tidy(source), tidy(target)) for source, target in data_folder.stored_pairs(folder, name, languages)
             )
-            report[name] = _binarize(pairs, model, prefixes[name], None, Counter())
-            if 0 in report[name]["subwords"]:
+            report[name] = data_writing.binarize(pairs, model, prefixes[name])
+            if 0 in report[name]["tokens"]:
                 raise UserError(
-                    f"{splits[name][report[name]['subwords'].index(0)]} has only blank lines. Check the file."
+                    f"{splits[name][report[name]['tokens'].index(0)]} has only blank lines. Check the file."
                 )
 
-        (folder / subwords.FILE_NAME).write_bytes(model.serialized)
-        entries = [f"{piece} {counts[n]}\n" for n, piece in enumerate(model.pieces)][subwords.SPECIALS :]
-        for path in data_folder.dictionary_paths(folder, languages):
-            path.write_bytes("".join(entries).encode())
-        files = sorted(path for path in folder.rglob("*") if path.is_file())
         contents = {
             "task": "translation",
             "languages": languages,
             "max_length": options.max_length,
             "longest_source": report["train"]["longest"][0],
-            "vocabulary": model.fingerprint,
-            "vocab_size": len(model.pieces),
             "settings": asdict(options) | {"vocab_from": vocab_from and str(vocab_from)},
             "splits": report,
-            "sha256": {path.relative_to(folder).as_posix(): sha256(path) for path in files},
         }
-        return write_manifest(folder, "data", contents)
+        return data_writing.finish(folder, model, counts, contents)

@@ -1,37 +1,16 @@
 """Raw text in, raw text out: what `cas_lstm_plugins.load` returns for a translation model."""
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from cas_lstm_plugins.corpora.splitting import split_line
 from cas_lstm_plugins.corpora.subwords import SPECIALS, UNK, Subwords, tidy
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.pipeline.batching import checked_lines, windows
 from cas_lstm_plugins.pipeline.decoding import Decoding, Scored
-from cas_lstm_plugins.pipeline.ensemble import Ensemble, Tokens, output_limit
+from cas_lstm_plugins.pipeline.ensemble import Ensemble, Tokens
 from cas_lstm_plugins.pipeline.notices import Notices
-
-_Item = TypeVar("_Item")
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
-_WINDOW = 2000  # lines that are sorted by length together
-
-
-def _windows(items: Iterable[_Item]) -> Iterator[list[_Item]]:
-    stream = iter(items)
-    while window := list(itertools.islice(stream, _WINDOW)):
-        yield window
-
-
-def _lines(lines: Iterable[str]) -> Iterator[str]:
-    if isinstance(lines, str):
-        raise UserError("Give a list of sentences, not one string: write [text].")
-    for number, line in enumerate(lines, 1):
-        if not isinstance(line, str) or _SURROGATE.search(line):
-            raise UserError(
-                f"Line {number} is not text: {line!r:.60}. Give a properly decoded str; '' if it is missing."
-            )
-        yield line
 
 
 class Translator:
@@ -47,12 +26,12 @@ class Translator:
 
     def nbest(self, lines: Iterable[str], n: int, **options: Any) -> list[list[Scored]]:
         """The `n` best translations of each line, best first. A blank line has just one, which is blank."""
-        blocks = self._translate_blocks(_windows(_lines(lines)), n, Decoding(**options))
+        blocks = self._translate_blocks(windows(checked_lines(lines)), n, Decoding(**options))
         return list(itertools.chain.from_iterable(blocks))
 
     def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[Scored]:
         """How likely each target is as the translation of its source."""
-        sources, targets = list(_lines(sources)), list(_lines(targets))
+        sources, targets = list(checked_lines(sources)), list(checked_lines(targets))
         if len(sources) != len(targets):
             raise UserError(f"There are {len(sources)} sources but {len(targets)} targets. Give one of each per pair.")
         return list(self._score_pairs(zip(sources, targets, strict=True), Decoding(**options)))
@@ -66,7 +45,7 @@ class Translator:
             raise UserError(f"A beam of {beam} is wider than the vocabulary. Give at most {most}.")
         numbers = itertools.count(1)
         with Notices() as notices:
-            for block in itertools.chain.from_iterable(map(_windows, blocks)):
+            for block in itertools.chain.from_iterable(map(windows, blocks)):
                 numbered = [(next(numbers), tidy(line)) for line in block]
                 parts = [self._parts(number, line, decoding, notices) for number, line in numbered]
                 found = iter(self._search([part for line in parts for part in line], beam, decoding))
@@ -81,14 +60,15 @@ class Translator:
     def _encode(self, number: int, line: str, notices: Notices) -> Tokens:
         tokens = self._subwords.encode([line])[0]
         if UNK in tokens:
-            listing = ", ".join(map(repr, self._subwords.unknown_characters(line)[:10]))
+            listing = ", ".join(map(repr, self._subwords.unknown(line)[:10]))
             notices.warn(number, "has characters that the model never saw", f"it reads {listing} as unknown.")
         return tokens
 
     def _parts(self, number: int, line: str, decoding: Decoding, notices: Notices) -> list[Tokens]:
-        tokens, limit = self._encode(number, line, notices), decoding.max_length or self._max_length
+        tokens = self._encode(number, line, notices)
+        limit = min(decoding.max_length or self._max_length, self._ensemble.most_tokens)
         # Well before the limit, a model drops most of a paragraph if it was trained on single sentences.
-        if len(tokens) <= (decoding.max_length or min(limit, self._longest_source)):
+        if len(tokens) <= min(limit, decoding.max_length or self._longest_source):
             return [tokens] if tokens else []
         parts = split_line(line, self._subwords, limit)
         if len(tokens) > limit:
@@ -104,7 +84,14 @@ class Translator:
         results = []
         found = self._ensemble.search(sources, beam, decoding.batch_size)
         texts = [[self._subwords.decode(tokens) for tokens, _ in hypotheses] for hypotheses in found]
-        spellings = [self._subwords.encode(own) for own in texts]
+        most = self._ensemble.most_tokens
+        spellings = [
+            [
+                usual if len(usual) <= most else tokens  # beyond that, it could not be scored
+                for usual, (tokens, _) in zip(self._subwords.encode(own), hypotheses, strict=True)
+            ]
+            for own, hypotheses in zip(texts, found, strict=True)
+        ]
         # The search can spell a text with unusual subwords. Those are scored again as `score` would spell them, so
         # that a text has one score wherever it is met.
         unusual = [
@@ -120,14 +107,17 @@ class Translator:
                 for (tokens, log_prob), text, usual in zip(*own, strict=True)
             ]
             candidates.sort(key=lambda candidate: -candidate[0].score)
-            results.append(([scored for scored, _ in candidates], candidates[0][1] >= output_limit(len(source))))
+            results.append(
+                ([scored for scored, _ in candidates], candidates[0][1] >= self._ensemble.output_limit(len(source)))
+            )
         return results
 
     def _score_pairs(self, pairs: Iterable[tuple[str, str]], decoding: Decoding) -> Iterator[Scored]:
         """`score` for a stream."""
-        most = max(1024, output_limit(decoding.max_length or self._max_length))
+        most = self._ensemble.output_limit(decoding.max_length or self._max_length)
+        most = min(max(1024, most), self._ensemble.most_tokens)
         with Notices() as notices:
-            for window in _windows(enumerate(pairs, 1)):
+            for window in windows(enumerate(pairs, 1)):
                 encoded = []
                 for number, pair in window:
                     source, target = (self._encode(number, tidy(side), notices) for side in pair)

@@ -1,3 +1,3 @@
 """Registers the tasks."""
 
-from cas_lstm_plugins.tasks import translation  # noqa: F401
+from cas_lstm_plugins.tasks import sentence_lm, translation  # noqa: F401

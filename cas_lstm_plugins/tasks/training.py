@@ -13,6 +13,7 @@ from cas_lstm_plugins.compat import allocator, stopping
 from cas_lstm_plugins.corpora.subwords import fingerprint
 from cas_lstm_plugins.models.weights import load_weights
 from cas_lstm_plugins.ops.backends import choose_backend
+from cas_lstm_plugins.ops.stack import guard
 from cas_lstm_plugins.tasks.stop_rule import StopRule
 
 logger = logging.getLogger(__name__)
@@ -55,6 +56,12 @@ class TrainingTask(FairseqTask):
         stopping.let_tasks_decide()
         if not torch.distributed.is_initialized():  # ranks would have to agree on the last update
             self.stop_rule.listen_for_signals()
+
+    def begin_valid_epoch(self, epoch: int, model: Any) -> None:
+        super().begin_valid_epoch(epoch, model)
+        if guard.counts:
+            figures = (guard.counts[key] for key in ("sequences", "checked", "redone"))
+            logger.info("stack range since the start: %d sequences, %d checked twice, %d redone in log space", *figures)
 
     def train_step(self, *args: Any, **kwargs: Any) -> Any:
         try:

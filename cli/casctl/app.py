@@ -10,13 +10,27 @@ from typing import Annotated
 import typer
 
 import cas_lstm_plugins
-from casctl import archs, doctor, download, evaluate, export, preprocess, score, terminal, train, translate, user_dir
+from casctl import (
+    archs,
+    doctor,
+    download,
+    evaluate,
+    export,
+    generate,
+    preprocess,
+    score,
+    terminal,
+    train,
+    translate,
+    user_dir,
+)
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
 app.command()(download.download)
 app.add_typer(preprocess.app, name="preprocess")
 app.command()(train.train)
 app.command()(translate.translate)
+app.command()(generate.generate)
 app.command()(evaluate.evaluate)
 app.command()(score.score)
 app.command()(export.export)
@@ -38,7 +52,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """From raw text to a trained CAS-LSTM and back. Results go to stdout; progress and warnings to stderr."""
+    """From raw text to a trained model and back. Results go to stdout; progress and warnings to stderr."""
     if context.invoked_subcommand != "train":
         # torch and oneDNN each keep a kernel for the last 1,024 shapes. Decoding meets new ones all the time, so
         # memory would grow by hundreds of megabytes for no gain.

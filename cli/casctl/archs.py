@@ -23,6 +23,8 @@ def archs(
         architecture = chosen[name]
         print(f"{name}: {architecture.summary}\n")
         terminal.print_table(["Flag (after --)", "Value", "Meaning"], flags.model_options(name))
+        for stack, settings in architecture.by_stack.items():
+            print(f"With --stack {stack}: {shlex.join(flags.to_words(flags.from_settings(settings)))}")
         print(f"\nPreset: {shlex.join(flags.to_words(flags.from_settings(architecture.preset)))}")
         print(f"With no limit given, training ends after {architecture.epochs} epochs at the latest.")
     else:

@@ -1,10 +1,12 @@
 """Options that several commands share."""
 
+from collections.abc import Container
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline.decoding import DEFAULT_BEAM
 
 Models = Annotated[
@@ -21,3 +23,14 @@ BatchSize = Annotated[int, Option(min=1, help="Sentences at once. Changes speed 
 MaxLength = Annotated[
     int | None, Option(min=1, help="Split lines of more subwords than this.", show_default="from the training data")
 ]
+LengthLimit = Annotated[
+    int | None,
+    Option(min=2, help="The most tokens that a stack model takes in a line.", show_default="as it was trained"),
+]
+
+
+def refuse_unused(context: Context, names: Container[str], model: str) -> None:
+    """Raise for those of a command's options that were given but mean nothing to this kind of model."""
+    for parameter in context.command.params:
+        if parameter.name in names and context.params[parameter.name] != parameter.default:
+            raise UserError(f"{parameter.opts[0]} is not for {model}. Leave it out.")

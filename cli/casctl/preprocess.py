@@ -1,48 +1,65 @@
 """casctl preprocess"""
 
+from collections.abc import Container
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
+from cas_lstm_plugins.corpora.grammars import GRAMMARS
+from cas_lstm_plugins.corpora.units import UNITS
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline import preprocess
 from cas_lstm_plugins.pipeline.preprocess import Options
+from cas_lstm_plugins.pipeline.preprocess_lm import CFLOptions, LMOptions, preprocess_cfl, preprocess_lm
 from casctl import options, terminal
 
 app = typer.Typer(no_args_is_help=True, help="Turn raw text into a data folder for training.")
 
 _REASONS = {"empty": "blank on a side", "too_long": "over --max-length", "ratio": "over --max-ratio"}
 _Files = tuple[Path, Path]
+_Span = tuple[int, int]
+_Algorithm = Annotated[str, Option(metavar="bpe|unigram", help="How SentencePiece learns.")]
+_Sample = Annotated[int, Option(min=1, help="Learn subwords from this many random lines.")]
 
 
-def _add_named(splits: dict[str, _Files], entry: str) -> None:
-    name, _, files = entry.partition("=")
-    source, _, target = files.partition(",")
-    if not (name and source and target):
-        raise UserError(f"--split {entry} is not of the form NAME=SRC,TGT, as in news=news.de,news.en.")
-    if name in splits:
-        raise UserError(f"There are two splits called '{name}'. Rename one.")
-    splits[name] = (Path(source).expanduser(), Path(target).expanduser())
+def _named(entries: list[str] | None, taken: Container[str], form: str) -> dict[str, list[Path]]:
+    """The files of each --split, which has the `form` NAME=FILE or NAME=SRC,TGT."""
+    splits: dict[str, list[Path]] = {}
+    for entry in entries or ():
+        name, _, joined = entry.partition("=")
+        files = joined.split(",", form.count(","))
+        if not (name and all(files) and len(files) > form.count(",")):
+            example = "news.de,news.en" if "," in form else "news.txt"
+            raise UserError(f"--split {entry} is not of the form {form}, as in news={example}.")
+        if name in splits or name in taken:
+            raise UserError(f"There are two splits called '{name}'. Rename one.")
+        splits[name] = [Path(file).expanduser() for file in files]
+    return splits
 
 
-def _report(manifest: dict[str, Any], out: Path) -> None:
-    splits = manifest["splits"]
-    both = ("subwords", "longest", "unknown")
+def _report(manifest: dict[str, Any], out: Path, as_json: bool) -> None:
+    if as_json:
+        terminal.print_json(manifest)
+        return
+    splits, languages = manifest["splits"], manifest.get("languages")
+    each_side = ("tokens", "longest", "unknown")
+    unit = f"{manifest.get('unit', 'subword').title()}s"
     terminal.print_table(
-        ["Split", "Pairs read", "Kept", *(title.title() for title in both)],
+        ["Split", "Pairs read" if languages else "Lines read", "Kept", unit, "Longest", "Unknown"],
         [
-            [name, f"{split['read']:,}", f"{split['kept']:,}", *("{:,} / {:,}".format(*split[key]) for key in both)]
+            [name, f"{split['read']:,}", f"{split['kept']:,}"]
+            + [" / ".join(f"{count:,}" for count in split[key]) for key in each_side]
             for name, split in splits.items()
         ],
     )
     for reason, dropped in splits["train"]["dropped"].items():
-        lines = ", ".join(map(str, dropped["first_lines"])) + (
-            ", ..." * (dropped["pairs"] > len(dropped["first_lines"]))
-        )
-        print(f"Dropped from train, {_REASONS[reason]}: {dropped['pairs']:,} (line {lines})")
-    print(f"Wrote {out}: {' to '.join(manifest['languages'])}, a vocabulary of {manifest['vocab_size']:,}.")
+        more = ", ..." if dropped["lines"] > len(dropped["first_lines"]) else ""
+        lines = ", ".join(map(str, dropped["first_lines"])) + more
+        print(f"Dropped from train, {_REASONS[reason]}: {dropped['lines']:,} (line {lines})")
+    direction = f"{' to '.join(languages)}, " if languages else ""
+    print(f"Wrote {out}: {direction}a vocabulary of {manifest['vocab_size']:,}.")
 
 
 @app.command()
@@ -60,12 +77,8 @@ def translation(
         int | None, Option(min=1, help="Subwords, for both languages together.", show_default=str(Options.vocab_size))
     ] = None,
     vocab_from: Annotated[Path | None, Option(help="Reuse this model's or data folder's subwords.")] = None,
-    subword_algorithm: Annotated[
-        str, Option(metavar="bpe|unigram", help="How SentencePiece learns.")
-    ] = Options.subword_algorithm,
-    subword_sample: Annotated[
-        int, Option(min=1, help="Learn subwords from this many random lines.")
-    ] = Options.subword_sample,
+    subword_algorithm: _Algorithm = Options.subword_algorithm,
+    subword_sample: _Sample = Options.subword_sample,
     max_length: Annotated[int, Option(min=1, help="Drop training pairs with more subwords.")] = Options.max_length,
     max_ratio: Annotated[
         float, Option(min=0, help="Drop training pairs whose lengths differ by more; 0 keeps all.")
@@ -78,8 +91,7 @@ def translation(
     if vocab_from and vocab_size:
         raise UserError("--vocab-from fixes the vocabulary. Leave out --vocab-size.")
     splits = {"train": train, "valid": valid} | ({"test": test} if test else {})
-    for entry in split or ():
-        _add_named(splits, entry)
+    splits |= {name: (source, target) for name, (source, target) in _named(split, splits, "NAME=SRC,TGT").items()}
     settings = Options(
         vocab_size or Options.vocab_size, subword_algorithm, subword_sample, max_length, max_ratio, encoding, seed
     )
@@ -87,7 +99,60 @@ def translation(
         manifest = preprocess.preprocess_translation(
             splits, out, settings, (source_lang, target_lang), vocab_from, announce
         )
-    if as_json:
-        terminal.print_json(manifest)
-    else:
-        _report(manifest, out)
+    _report(manifest, out, as_json)
+
+
+@app.command()
+def lm(
+    train: Annotated[Path, Option(help="Training text.")],
+    valid: Annotated[Path, Option(help="Validation text.")],
+    out: Annotated[Path, Option(help="The new data folder.")],
+    test: Annotated[Path | None, Option(help="Test text.")] = None,
+    split: Annotated[
+        list[str] | None, Option(metavar="NAME=FILE", help="A further evaluation split. May be repeated.")
+    ] = None,
+    unit: Annotated[
+        str | None, Option(metavar="|".join(UNITS), help="What a token is. Words end at spaces.", show_default="word")
+    ] = None,
+    vocab_size: Annotated[
+        int | None, Option(min=1, help="The most symbols to keep.", show_default="all; 8000 subwords")
+    ] = None,
+    min_count: Annotated[int, Option(min=1, help="Rarer words or characters become unknown.")] = LMOptions.min_count,
+    vocab_from: Annotated[Path | None, Option(help="Reuse this model's or data folder's vocabulary.")] = None,
+    subword_algorithm: _Algorithm = LMOptions.subword_algorithm,
+    subword_sample: _Sample = LMOptions.subword_sample,
+    max_length: Annotated[
+        int | None, Option(min=1, help="Drop training lines with more tokens.", show_default="keep all")
+    ] = None,
+    seed: Annotated[int, Option(help="For the sample of lines.")] = LMOptions.seed,
+    encoding: options.Encoding = LMOptions.encoding,
+    as_json: options.Json = False,
+) -> None:
+    """Text for a language model: build a vocabulary, and write what fairseq reads."""
+    if vocab_from and (vocab_size or min_count > 1):
+        raise UserError("--vocab-from fixes the vocabulary. Leave out --vocab-size and --min-count.")
+    splits = {"train": train, "valid": valid} | ({"test": test} if test else {})
+    splits |= {name: file for name, (file,) in _named(split, splits, "NAME=FILE").items()}
+    settings = LMOptions(unit, vocab_size, min_count, subword_algorithm, subword_sample, max_length, encoding, seed)
+    with terminal.status("Starting") as announce:
+        manifest = preprocess_lm(splits, out, settings, vocab_from, announce)
+    _report(manifest, out, as_json)
+
+
+@app.command()
+def cfl(
+    task: Annotated[str, Argument(metavar="TASK", help=f"One of: {', '.join(GRAMMARS)}.")],
+    out: Annotated[Path, Option(help="The new data folder.")],
+    train_size: Annotated[int, Option(min=1, help="Training strings.")] = CFLOptions.train_size,
+    valid_size: Annotated[int, Option(min=1, help="Validation strings.")] = CFLOptions.valid_size,
+    test_size: Annotated[int, Option(min=1, help="Test strings of each length.")] = CFLOptions.test_size,
+    lengths: Annotated[_Span, Option(metavar="MIN MAX", help="In training and validation.")] = CFLOptions.lengths,
+    test_lengths: Annotated[_Span, Option(metavar="MIN MAX", help="In the test set.")] = CFLOptions.test_lengths,
+    seed: Annotated[int, Option(help="For training and validation; the test set is fixed.")] = CFLOptions.seed,
+    as_json: options.Json = False,
+) -> None:
+    """A context-free task of the stack attention paper: sample its strings for a language model."""
+    settings = CFLOptions(train_size, valid_size, test_size, lengths, test_lengths, seed)
+    with terminal.status("Starting") as announce:
+        manifest = preprocess_cfl(task, out, settings, announce)
+    _report(manifest, out, as_json)

@@ -1,39 +1,78 @@
 """casctl score"""
 
+import csv
 import dataclasses
 import json
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TextIO
 
-from typer import Option
+from typer import Context, Option
 
 from cas_lstm_plugins.corpora.segments import read_pairs
 from cas_lstm_plugins.corpora.text import STDIN
-from cas_lstm_plugins.pipeline.decoding import Decoding
+from cas_lstm_plugins.corpora.units import read_lm_blocks
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.pipeline.decoding import Decoding, ScoredLine
 from casctl import options, terminal
 
 
+def _write_lines(blocks: Iterable[list[ScoredLine]], file: TextIO, per_token: bool, as_json: bool) -> None:
+    table, done = csv.writer(file, delimiter="\t", lineterminator="\n"), 0
+    if per_token and not as_json:
+        table.writerow(["line", "position", "token", "surprisal_bits"])
+    for block in blocks:
+        for number, line in enumerate(block, done + 1):
+            if as_json:
+                text = line.text.encode(errors="surrogateescape").decode(errors="replace")
+                print(json.dumps(dataclasses.asdict(line) | {"text": text}, ensure_ascii=False), file=file)
+            elif per_token:
+                tokens = enumerate(zip(line.pieces, line.surprisals, strict=True), 1)
+                table.writerows([number, position, piece, f"{bits:.6f}"] for position, (piece, bits) in tokens)
+            else:
+                print(f"{line.log_prob:.6f}\t{line.tokens}", file=file)
+        file.flush()
+        done += len(block)
+
+
 def score(
+    context: Context,
     models: options.Models,
-    reference: Annotated[Path, Option(help="The translations to score, one a line.")],
-    source: Annotated[Path, Option("--input", "-i", help="Their sources.", show_default="standard input")] = STDIN,
+    source: Annotated[
+        Path, Option("--input", "-i", help="Lines to score, or sources.", show_default="standard input")
+    ] = STDIN,
+    reference: Annotated[Path | None, Option(help="For a translation model, the translations to score.")] = None,
     output: options.Output = None,
+    per_token: Annotated[
+        bool, Option("--per-token", help="For a language model, print a table of each token's surprisal.")
+    ] = False,
     length_penalty: options.LengthPenalty = Decoding.length_penalty,
     batch_size: options.BatchSize = Decoding.batch_size,
+    length_limit: options.LengthLimit = None,
     checkpoint: options.Checkpoint = "best",
     device: options.Device = "auto",
     encoding: options.Encoding = "utf-8",
     as_json: options.Json = False,
 ) -> None:
-    """Score given pairs. Each output line has the score, the log-probability (nats) and the number of tokens."""
-    from cas_lstm_plugins import load
+    """Print each line's log-probability (nats) and number of tokens. For a translation, its score comes first."""
+    from cas_lstm_plugins.pipeline.loading import load_language_model, load_translator, open_ensemble
 
     decoding = Decoding(length_penalty=length_penalty, batch_size=batch_size)
-    if source.is_file() and reference.is_file():  # files that do not pair up are refused before any output
-        for _ in read_pairs(source, reference, encoding, allow_empty=True):
-            pass
     with terminal.results(output, source, reference) as file:
-        translator = load(*models, checkpoint=checkpoint, device=device)
+        folders = open_ensemble(models, checkpoint)
+        if folders[0].manifest["task"] == "lm":
+            options.refuse_unused(context, ("reference", "length_penalty"), "language models")
+            blocks = terminal.started(read_lm_blocks(source, folders[0].manifest["unit"], encoding), source)
+            model = load_language_model(folders, device, length_limit)
+            _write_lines(model._score_blocks(blocks, decoding), file, per_token, as_json)
+            return
+        options.refuse_unused(context, ("per_token",), "translation models")
+        if not reference:
+            raise UserError("A translation model scores pairs. Name the translations with --reference.")
+        if source.is_file() and reference.is_file():  # files that do not pair up are refused before any output
+            for _ in read_pairs(source, reference, encoding, allow_empty=True):
+                pass
+        translator = load_translator(folders, device, length_limit)
         for pair in translator._score_pairs(read_pairs(source, reference, encoding, allow_empty=True), decoding):
             plain = f"{pair.score:.6f}\t{pair.log_prob:.6f}\t{pair.tokens}"
             print(json.dumps(dataclasses.asdict(pair), ensure_ascii=False) if as_json else plain, file=file)

@@ -1,6 +1,7 @@
 """Where output goes. Markup is off everywhere, so that a user's `[red]` stays text."""
 
 import contextlib
+import itertools
 import json
 import logging
 import os
@@ -65,6 +66,11 @@ def status(message: str, show: bool = True) -> Iterator[Callable[[str], None]]:
     spinner = Spinner("dots", Text(message))
     with Live(spinner, console=err, transient=True, redirect_stdout=False):
         yield lambda message: spinner.update(text=Text(message))
+
+
+def started(blocks: Iterator[list[str]], source: Path) -> Iterator[list[str]]:
+    """Reads a file's first block now, so that a bad one is refused before a model loads."""
+    return blocks if source == STDIN else itertools.chain([next(blocks, [])], blocks)
 
 
 def _is_read_from(path: Path, source: Path) -> bool:

@@ -32,7 +32,8 @@ class TrainingDisplay:
     def __enter__(self) -> "TrainingDisplay":
         plan = self._plan
         resumed = f", from update {plan.resume.updates:,}" if plan.resume else ""
-        terminal.note(f"{plan.request.arch}, {plan.parameters:,} parameters{resumed}. Loss is in bits per subword.")
+        unit = "sentence" if plan.args.sentence_avg else plan.manifest.get("unit", "subword")
+        terminal.note(f"{plan.request.arch}, {plan.parameters:,} parameters{resumed}. Loss is in bits per {unit}.")
         if terminal.err.is_terminal:
             self._live.start(refresh=True)
         return self

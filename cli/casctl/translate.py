@@ -1,7 +1,6 @@
 """casctl translate"""
 
 import dataclasses
-import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,24 +36,23 @@ def translate(
     ] = None,
     batch_size: options.BatchSize = Decoding.batch_size,
     max_length: options.MaxLength = None,
+    length_limit: options.LengthLimit = None,
     checkpoint: options.Checkpoint = "best",
     device: options.Device = "auto",
     encoding: options.Encoding = "utf-8",
     as_json: options.Json = False,
 ) -> None:
     """Translate raw text, line for line, as it arrives."""
-    from cas_lstm_plugins import load
+    from cas_lstm_plugins.pipeline.loading import load_translator, open_ensemble
 
     decoding = Decoding(beam, length_penalty, batch_size, max_length)
     decoding.beam_for(nbest or 1)
-    blocks = read_segment_blocks(source, encoding)
-    if source != STDIN:  # a bad file is refused before the model loads
-        blocks = itertools.chain([next(blocks, [])], blocks)
+    blocks = terminal.started(read_segment_blocks(source, encoding), source)
     with (
         terminal.results(output, source) as file,
         terminal.status("Loading", show=output is not None and source != STDIN) as announce,
     ):
-        translator, done = load(*models, checkpoint=checkpoint, device=device), 0
+        translator, done = load_translator(open_ensemble(models, checkpoint, "translation"), device, length_limit), 0
         for block in translator._translate_blocks(blocks, nbest or 1, decoding):
             for number, hypotheses in enumerate(block, done + 1):
                 file.writelines(f"{row}\n" for row in _rows(number, hypotheses, nbest is not None, as_json))

@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from rich.console import Console
@@ -15,24 +14,7 @@ from rich.console import Console
 import cas_lstm_plugins
 from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.pipeline import run_folder
-from casctl import app, terminal
-
-
-@pytest.fixture
-def casctl(monkeypatch, capsys):
-    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # or main() would set them for good
-        monkeypatch.setenv(cache, "1024")
-
-    def call(*words, stdin=b"", status=0):
-        monkeypatch.setattr(sys, "argv", ["casctl", *map(str, words)])
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(stdin))))
-        with pytest.raises(SystemExit) as stopped:
-            app.main()
-        captured = capsys.readouterr()
-        assert stopped.value.code == status, captured.err
-        return SimpleNamespace(out=captured.out, err=captured.err)
-
-    return call
+from casctl import terminal
 
 
 @pytest.fixture

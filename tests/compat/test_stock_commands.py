@@ -1,5 +1,6 @@
 """The real fairseq-* programs, with the package as --user-dir."""
 
+import math
 import os
 import shlex
 import shutil
@@ -92,3 +93,33 @@ def test_two_processes_resume(raw_run, data, tmp_path):
         for process in processes:
             process.kill()
     assert run_folder.latest(copy).updates == 4
+
+
+def test_a_stack_transformer_generates_as_casctl_does(stack_run, data, corpus):
+    expected = cas_lstm_plugins.load(stack_run).translate(corpus["test"][0].read_text(encoding="utf-8").splitlines())
+    output = stock("generate", data, "--path", stack_run / "checkpoint_best.pt", "--post-process", "sentencepiece")
+    assert hypotheses(output) == expected
+
+
+def test_a_stack_transformer_trains_with_the_stock_task_and_criterion(data, tmp_path):
+    words = [word.replace("cas_lstm", "stack_transformer") for word in TINY]
+    stock("train", data, *words, "--lr-scheduler", "cas_plateau", "--max-epoch", "1", "--save-dir", tmp_path)
+    assert run_folder.latest(tmp_path).best < 8
+
+
+def test_language_models_score_and_continue_as_casctl_does(lm_run, lm_data, corpus):
+    model, where = cas_lstm_plugins.load(lm_run), [lm_data, "--path", lm_run / "checkpoint_best.pt"]
+    scores = model.score(corpus["test"][1].read_text(encoding="utf-8").splitlines())
+    expected = math.exp(-sum(line.log_prob for line in scores) / sum(line.tokens for line in scores))
+    command = [PROGRAMS / "fairseq-eval-lm", *where, "--user-dir", user_dir(), "--sample-break-mode", "eos"]
+    log = subprocess.run([*command, "--max-tokens", "200"], capture_output=True, encoding="utf-8", check=True).stderr
+    assert f"Perplexity: {expected:.2f}" in log
+    prompt = " ".join(scores[0].pieces[:2])
+    output = stock("interactive", *where, "--task", "language_modeling", "--beam", "1", input=prompt)
+    assert hypotheses(output) == model.generate([prompt], temperature=0)
+
+
+def test_casctl_opens_a_language_model_from_the_dry_run_line(lm_data, tmp_path):
+    plan = plan_training(Request(lm_data, "stack_rnn_lm_cfl", tmp_path, max_updates=2))
+    stock("train", *plan.words)
+    assert cas_lstm_plugins.load(tmp_path).score(["a b"])[0].tokens == 3

@@ -26,7 +26,7 @@ def test_training_text_comes_back_exactly_and_special_symbols_are_text(model):
 
 def test_unseen_characters_are_known_to_be_unknown(model):
     assert UNK in model.encode(["der Ж Hund"])[0]
-    assert model.unknown_characters("der Ж Hund") == ["Ж"]
+    assert model.unknown("der Ж Hund") == ["Ж"]
 
 
 def test_vocabulary_size_is_lowered_or_refused(caplog):

@@ -1,6 +1,7 @@
 """What can be known to be wrong before the first update."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,6 +25,7 @@ _RESERVED = {
     ("--bf16", "--memory-efficient-bf16", "--tpu"): "fairseq takes it to mean a TPU.",
     ("--num-batch-buckets",): "It is for TPUs, and fails with current numpy.",
 }
+_MAY_CHANGE = re.compile(r"^_name$|dropout|^length_limit$")
 _POSITIVE = ("lr", "update_freq", "batch_size", "log_interval", "save_interval", "validate_interval")
 
 
@@ -65,27 +67,46 @@ def check_settings(args: argparse.Namespace) -> None:
 
 
 def check_lengths(args: argparse.Namespace, data: Manifest) -> None:
-    """fairseq would skip training pairs that are too long, and fail on such validation pairs."""
+    """fairseq would skip training sentences that are too long, and fail on such validation sentences."""
     limits = [(args.train_subset, "max_tokens")]
     if not args.skip_invalid_size_inputs_valid_test:
         limits += [(split, "max_tokens_valid") for split in args.valid_subset.split(",")]
+    options = vars(model_config(args.arch)) | vars(args)
     for split, batch_limit in limits:
         if split not in data["splits"]:
             raise unknown_choice("split", split, data["splits"])
-        source, target = (length + 1 for length in data["splits"][split]["longest"])
-        needs = {"max_source_positions": source, "max_target_positions": target, batch_limit: max(source, target)}
+        longest = [length + 1 for length in data["splits"][split]["longest"]]
+        needs = {"length_limit": max(longest), batch_limit: max(longest)}
+        if data["task"] == "translation":
+            needs |= {"max_source_positions": longest[0], "max_target_positions": longest[1]}
         for option, need in needs.items():
-            if (limit := getattr(args, option)) is not None and need > limit:
+            if (limit := options.get(option)) is not None and need > limit:
+                cost = " (a stack's time is cubic in length)" if option == "length_limit" else ""
+                other = f"with --max-length {max(limit - 1, 1)}" if split == "train" else "without that sentence"
                 raise UserError(
                     f"The '{split}' split has a sentence of {need} tokens, above {flag_name(option)} {limit}. "
-                    f"Add `-- {flag_name(option)} {need}`, or preprocess without that sentence."
+                    f"Add `-- {flag_name(option)} {need}`{cost}, or preprocess {other}."
                 )
 
 
+def check_language_model(args: argparse.Namespace, data: Manifest) -> None:
+    from cas_lstm_plugins.tasks.sentence_lm import check_task
+
+    if args.task == "cas_sentence_lm":
+        check_task(args)
+    if hasattr(args, "label_smoothing"):
+        raise UserError("Label smoothing would reach symbols that a language model never gives. Use cross_entropy.")
+    for split in (args.train_subset, *args.valid_subset.split(",")):
+        if getattr(args, "closed_vocabulary", False) and any(data["splits"].get(split, {}).get("unknown", ())):
+            raise UserError(
+                f"The '{split}' split has unknown tokens, and the model's vocabulary is closed. Remove them."
+            )
+
+
 def check_resumable(args: argparse.Namespace, saved: Saved) -> None:
-    """Rates, batch sizes and patience may change on resume. What defines the run may not."""
+    """Rates, batch sizes, limits and patience may change on resume. What defines the run may not."""
     config = saved.config
-    fixed = {name: value for name, value in config["model"].items() if name != "_name" and "dropout" not in name}
+    fixed = {name: value for name, value in config["model"].items() if not _MAY_CHANGE.search(name)}
     fixed["seed"] = config["common"]["seed"]
     fixed |= {part: config[part]["_name"] for part in ("optimizer", "criterion", "lr_scheduler")}
     fixed["best_checkpoint_metric"] = config["checkpoint"]["best_checkpoint_metric"]

@@ -47,7 +47,7 @@ def model_config(arch: str) -> Any:
     from fairseq.models import MODEL_DATACLASS_REGISTRY
 
     architecture = find_architecture(arch)
-    return MODEL_DATACLASS_REGISTRY[architecture.model](**architecture.settings)
+    return MODEL_DATACLASS_REGISTRY[architecture.model](**architecture.settings_for())
 
 
 def model_options(arch: str) -> list[tuple[str, Any, str]]:

@@ -40,7 +40,7 @@ class Outcome:
 
 def _create(plan: Plan) -> None:
     with whole_folder(plan.request.out) as folder:
-        data_folder.copy_vocabulary(plan.request.data, folder, plan.manifest["languages"])
+        data_folder.copy_vocabulary(plan.request.data, folder, plan.manifest)
         shutil.copytree(plan.request.data / data_folder.TEXT, folder / data_folder.TEXT)
         write_manifest(folder, "run", plan.manifest)
 

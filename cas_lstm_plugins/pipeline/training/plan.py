@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cas_lstm_plugins.architectures import find_architecture
-from cas_lstm_plugins.corpora.manifest import Manifest, common_part, read_manifest
+from cas_lstm_plugins.architectures import Architecture, Settings, find_architecture
+from cas_lstm_plugins.corpora.manifest import TASK_NAMES, Manifest, common_part, read_manifest
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.files import is_vacant
 from cas_lstm_plugins.pipeline import data_folder, run_folder
@@ -125,13 +125,20 @@ def _asked_for(request: Request) -> Flags:
     return flags.from_settings(settings | _SELECT_BY.get(request.select_by or "", {})) | passed_on
 
 
+def _suited_to(data: Manifest, architecture: Architecture) -> Settings:
+    """Model options that follow from the data."""
+    if cfl := data.get("cfl"):
+        return {"closed_vocabulary": True, **architecture.by_grammar.get(cfl["grammar"], {})}
+    return {"closed_vocabulary": data.get("unit") == "byte"}
+
+
 def _count_parameters(args: argparse.Namespace, request: Request, data: Manifest, parent: ModelFolder | None) -> int:
     """Builds the model, and so lets it refuse its options now."""
     from fairseq.models import ARCH_MODEL_REGISTRY
 
     from cas_lstm_plugins.models.weights import load_weights
 
-    dictionary = fairseq_dictionary(data_folder.load_subwords(request.data, data))
+    dictionary = fairseq_dictionary(data_folder.load_vocabulary(request.data, data))
     task = argparse.Namespace(source_dictionary=dictionary, target_dictionary=dictionary, cfg=args)
     model = ARCH_MODEL_REGISTRY[args.arch].build_model(args, task)
     if parent:
@@ -143,7 +150,12 @@ def plan_training(request: Request) -> Plan:
     architecture, asked = find_architecture(request.arch), _asked_for(request)
     data = read_manifest(request.data, "data")
     if data["task"] != architecture.task:
-        raise UserError(f"{request.data} is {data['task']} data. `casctl archs` lists the architectures for that.")
+        raise UserError(
+            f"{request.data} is for {TASK_NAMES[data['task']]}, and {request.arch} is not. "
+            "`casctl archs` lists the architectures."
+        )
+    if request.select_by == "bleu" and data["task"] != "translation":
+        raise UserError("Only translation has BLEU. Leave out --select-by.")
     data_folder.verify(request.data, data)
     reference, out = data_folder.reference(request.data, data), request.out.absolute()
     run = _existing_run(request, reference)
@@ -151,6 +163,8 @@ def plan_training(request: Request) -> Plan:
 
     # The stored flags, not today's preset: a run keeps the settings that it began with.
     settings = run["flags"] if run else flags.from_settings({**architecture.preset, **_EVERY_RUN})
+    if not run and not request.init_from:
+        settings |= flags.from_settings(_suited_to(data, architecture))
     origin = run and run.get("init_from")
     if request.init_from:
         if resume and origin != str(request.init_from.absolute()):
@@ -168,8 +182,7 @@ def plan_training(request: Request) -> Plan:
     own = {
         "user_dir": user_dir(),
         "arch": request.arch,
-        "source_lang": data["languages"][0],
-        "target_lang": data["languages"][1],
+        **dict(zip(("source_lang", "target_lang"), data.get("languages", ()), strict=False)),
         "save_dir": out,
         "log_format": "json",
         "tensorboard_logdir": out / run_folder.TENSORBOARD,
@@ -191,11 +204,14 @@ def plan_training(request: Request) -> Plan:
     args = flags.parse(words)
     checks.check_settings(args)
     checks.check_lengths(args, data)
+    if data["task"] == "lm":
+        checks.check_language_model(args, data)
     if resume:
         checks.check_resumable(args, resume)
     manifest = (run or {}) | common_part(data)
-    manifest["longest_source"] = max(
-        known["longest_source"] for known in (data, run, parent and parent.manifest) if known
-    )
+    if "longest_source" in manifest:
+        manifest["longest_source"] = max(
+            known["longest_source"] for known in (data, run, parent and parent.manifest) if known
+        )
     manifest |= {"arch": request.arch, "data": reference, "flags": settings, "init_from": origin}
     return Plan(request, words, args, manifest, resume, _count_parameters(args, request, data, parent))

@@ -1,0 +1,167 @@
+"""Raw or generated text to a data folder for language models."""
+
+import itertools
+import random
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from cas_lstm_plugins.corpora import subwords
+from cas_lstm_plugins.corpora.manifest import Manifest, read_manifest
+from cas_lstm_plugins.corpora.subwords import Subwords
+from cas_lstm_plugins.corpora.symbols import Symbols
+from cas_lstm_plugins.corpora.units import UNITS, Vocabulary, prepare, read_lm_lines
+from cas_lstm_plugins.errors import UserError, unknown_choice
+from cas_lstm_plugins.files import whole_folder
+from cas_lstm_plugins.pipeline import data_folder, data_writing
+
+Announce = Callable[[str], None]
+_SUBWORDS = 8000
+_SAME_LENGTH = 10  # strings in a row, which the paper then trains on as one batch
+
+
+@dataclass(frozen=True)
+class LMOptions:
+    unit: str | None = None  # "word", or that of a vocabulary that is reused
+    vocab_size: int | None = None
+    min_count: int = 1
+    subword_algorithm: str = "bpe"
+    subword_sample: int = 1_000_000  # lines
+    max_length: int | None = None  # tokens
+    encoding: str = "utf-8"
+    seed: int = 1
+
+
+@dataclass(frozen=True)
+class CFLOptions:
+    train_size: int = 10_000
+    valid_size: int = 1000
+    test_size: int = 100  # of each length
+    lengths: tuple[int, int] = (40, 80)
+    test_lengths: tuple[int, int] = (40, 100)
+    seed: int = 1
+
+
+def _keep_text(lines: Iterable[str], path: Path) -> int:
+    """Write the lines, and return how many are not blank."""
+    path.parent.mkdir(exist_ok=True)
+    filled = 0
+    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="\n") as file:
+        for line in lines:
+            file.write(line + "\n")
+            filled += bool(line.strip())
+    return filled
+
+
+def _kept_text(path: Path, unit: str) -> Iterator[str]:
+    return (prepare(line, unit) for line in data_folder.stored_lines(path))
+
+
+def _write(
+    folder: Path, lines: Mapping[str, Iterable[str]], vocabulary: Vocabulary, max_length: int | None, contents: Manifest
+) -> Manifest:
+    """Encode prepared lines by split, and finish the folder. Only "train" is held to `max_length`."""
+
+    def too_long(lengths: list[int]) -> str | None:
+        return "too_long" if max_length and lengths[0] > max_length else None
+
+    counts: Counter[int] = Counter()
+    report = {}
+    for name, own in lines.items():
+        training = (too_long, counts) if name == "train" else ()
+        report[name] = data_writing.binarize(zip(own), vocabulary, [folder / name], *training)
+    if not report["train"]["tokens"][0]:
+        raise UserError(f"No training line has at most {max_length} tokens. Raise --max-length.")
+    return data_writing.finish(folder, vocabulary, counts, {"task": "lm", **contents, "splits": report})
+
+
+def _reused(source: Path, unit: str | None) -> tuple[str, Vocabulary]:
+    manifest = read_manifest(source, "data", "run", "model")
+    theirs = manifest.get("unit", "subword")
+    if unit not in (None, theirs):
+        raise UserError(f"{source} has a {theirs} vocabulary. Leave out --unit {unit}.")
+    return theirs, data_folder.load_vocabulary(source, manifest)
+
+
+def _learn(lines: Iterable[str], unit: str, options: LMOptions) -> Vocabulary:
+    if unit != "subword":
+        symbols = Symbols.learn(lines, unit, options.vocab_size, options.min_count)
+        if len(symbols.pieces) == subwords.SPECIALS:
+            raise UserError(f"No {unit} of the training text occurs {options.min_count} times. Lower --min-count.")
+        return symbols
+    sample, characters = subwords.sample_lines(filter(None, lines), options.subword_sample, options.seed)
+    if not sample:
+        raise UserError("Every training line is too long to learn subwords from. Put one sentence on each line.")
+    return Subwords.train(sample, characters, options.vocab_size or _SUBWORDS, options.subword_algorithm)
+
+
+def _check(options: LMOptions, unit: str) -> None:
+    if unit not in UNITS:
+        raise unknown_choice("unit", unit, UNITS)
+    if options.subword_algorithm not in subwords.ALGORITHMS:
+        raise unknown_choice("subword algorithm", options.subword_algorithm, subwords.ALGORITHMS)
+    if unit == "byte" and (options.vocab_size or options.encoding != LMOptions.encoding):
+        raise UserError("--unit byte takes every byte as it is. Leave out --vocab-size and --encoding.")
+    if unit in ("byte", "subword") and options.min_count > 1:
+        raise UserError("--min-count is for words and characters. Leave it out.")
+
+
+def preprocess_lm(
+    splits: Mapping[str, Path],
+    out: Path,
+    options: LMOptions = LMOptions(),
+    vocab_from: Path | None = None,
+    announce: Announce = lambda stage: None,
+) -> Manifest:
+    """Make the data folder `out` from a file for each split. Blank lines are kept, as an end-of-sentence alone."""
+    data_writing.check_splits({name: [path] for name, path in splits.items()})
+    unit, vocabulary = _reused(vocab_from, options.unit) if vocab_from else (options.unit or "word", None)
+    _check(options, unit)
+    with whole_folder(out) as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
+        announce("Reading")
+        texts = {name: data_folder.text_paths(folder, name, None)[0] for name in splits}
+        texts["train"] = Path(scratch, "train")  # a pipe cannot be read twice
+        for name in sorted(splits, key=lambda name: name == "train"):
+            if not _keep_text(read_lm_lines(splits[name], unit, options.encoding), texts[name]):
+                raise UserError(f"{splits[name]} is empty or has only blank lines. Check the file.")
+        announce("Learning the vocabulary")
+        vocabulary = vocabulary or _learn(_kept_text(texts["train"], unit), unit, options)
+        announce("Encoding")
+        settings = asdict(options) | {"unit": unit, "vocab_from": vocab_from and str(vocab_from)}
+        lines = {name: _kept_text(path, unit) for name, path in texts.items()}
+        contents = {"unit": unit, "cfl": None, "settings": settings}
+        return _write(folder, lines, vocabulary, options.max_length, contents)
+
+
+def preprocess_cfl(
+    grammar: str, out: Path, options: CFLOptions = CFLOptions(), announce: Announce = lambda stage: None
+) -> Manifest:
+    """Make the data folder `out` from samples of a context-free task. The test set does not depend on the seed."""
+    from cas_lstm_plugins.corpora.cfl import find_language
+
+    language = find_language(grammar)
+    spans = {"train": options.lengths, "valid": options.lengths, "test": options.test_lengths}
+    sizes = {"train": options.train_size, "valid": options.valid_size}
+    strings: dict[str, list[str]] = {}
+    with whole_folder(out) as folder:
+        for name, (shortest, longest) in spans.items():
+            announce(f"Sampling {name}")
+            if shortest < 1 or not (possible := language.lengths(shortest, longest)):
+                flag = "--test-lengths" if name == "test" else "--lengths"
+                raise UserError(
+                    f"{flag} {shortest} {longest} holds no length of a {grammar} string. "
+                    "Give the shortest and the longest, from 1 up, as in 40 80."
+                )
+            draw = random.Random(f"{grammar} {name} {'' if name == 'test' else options.seed}")
+            lengths: Iterable[Any] = (length for length in possible for _ in range(options.test_size))
+            if name != "test":
+                runs = ([draw.choice(possible)] * _SAME_LENGTH for _ in itertools.count())
+                lengths = itertools.islice(itertools.chain.from_iterable(runs), sizes[name])
+            strings[name] = [language.sample(length, draw) for length in lengths]
+            if name != "train":
+                _keep_text(strings[name], data_folder.text_paths(folder, name, None)[0])
+        contents = {"unit": "char", "cfl": {"grammar": grammar, "lengths": spans}, "settings": asdict(options)}
+        return _write(folder, strings, Symbols("char", language.alphabet), None, contents)

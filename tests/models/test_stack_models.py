@@ -1,0 +1,232 @@
+import math
+from argparse import Namespace
+
+import pytest
+import torch
+from fairseq.data import Dictionary
+from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY
+
+from cas_lstm_plugins import UserError
+from cas_lstm_plugins.architectures import ARCHITECTURES
+from cas_lstm_plugins.corpora.cfl import find_language
+from cas_lstm_plugins.corpora.subwords import BOS, EOS, PAD, UNK
+from cas_lstm_plugins.models.search import beam_search
+from cas_lstm_plugins.nn import StackAttention
+from cas_lstm_plugins.ops import nondeterministic_stack, superposition_stack
+
+STACKS = ("none", "superposition", "nondeterministic")
+every_stack = pytest.mark.parametrize("stack", STACKS)
+
+
+def build(arch, symbols=20, **options):
+    dictionary = Dictionary()
+    for n in range(symbols):
+        dictionary.add_symbol(str(n))
+    args = Namespace(**options)
+    ARCH_CONFIG_REGISTRY[arch](args)
+    task = Namespace(source_dictionary=dictionary, target_dictionary=dictionary)
+    return ARCH_MODEL_REGISTRY[arch].build_model(args, task).eval()
+
+
+def size(model):
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+def sentences(*lengths, left=False, start=()):
+    rows = [[*start, *torch.randint(4, 24, (length,)).tolist()] for length in lengths]
+    pads = [[PAD] * (max(lengths) - length) for length in lengths]
+    return torch.tensor([pad + row if left else row + pad for row, pad in zip(rows, pads, strict=True)])
+
+
+@pytest.mark.parametrize(
+    ("grammar", "recurrent", "transformers"),
+    [
+        ("marked-reversal", (42004, 41402, 31138), (43044, 40964, 33273)),
+        ("unmarked-reversal", (41503, 40936, 30817), (42979, 40899, 33216)),
+        ("padded-reversal", (41503, 40936, 41482), (42979, 40899, 36576)),
+        ("dyck", (42505, 41868, 31459), (43109, 41029, 33330)),
+        ("hardest-cfl", (44008, 43266, 43087), (43304, 41224, 36861)),
+    ],
+)
+def test_the_papers_sizes_for_context_free_tasks(grammar, recurrent, transformers):
+    symbols = len(find_language(grammar).alphabet)
+    for stack, rnn, transformer in zip(STACKS, recurrent, transformers, strict=True):
+        options = {"stack": stack, **ARCHITECTURES["stack_rnn_lm_cfl"].by_grammar.get(grammar, {})}
+        # fairseq has four special symbols. The paper has an output row for one, and an input row for one or none.
+        model = build("stack_rnn_lm_cfl", symbols, **options)
+        units = model.decoder.config.hidden_size
+        assert size(model) - 4 * 4 * units - 3 * (units + 1) == rnn
+        model = build("stack_transformer_lm_cfl", symbols, **options)
+        assert size(model) - 3 * (2 * model.decoder.embed_dim + 1) == transformer
+
+
+@pytest.mark.parametrize(
+    ("arch", "width", "counts"),
+    [
+        ("stack_transformer_lm_ptb", 256, [count - 2 * 256 for count in (3_949_824, 3_949_056, 3_760_650)]),
+        ("stack_transformer_europarl_160", 160, (3_610_240, 3_507_520, 3_480_650)),
+        ("stack_transformer_europarl_240", 240, (8_103_360, 7_872_480, 7_755_370)),
+        ("stack_transformer_europarl_360", 360, (18_203_040, 17_683_920, 17_335_450)),
+    ],
+)
+def test_the_papers_sizes_for_natural_language(arch, width, counts):
+    assert [size(build(arch, stack=stack)) - 24 * width for stack in STACKS] == list(counts)
+
+
+def test_the_papers_initialisation():
+    model = build("stack_transformer_lm_ptb")
+    for name, parameter in model.named_parameters():
+        largest, stack_layer = parameter.abs().max().item(), ".layers.2." in name
+        if "layer_norm" in name:
+            assert (parameter == name.endswith("weight")).all()
+        elif stack_layer and name.endswith("bias"):
+            assert largest == 0
+        elif stack_layer and name.endswith("weight"):
+            gain = math.sqrt(2) if "fc1" in name else 1
+            assert largest == pytest.approx(gain * math.sqrt(6 / sum(parameter.shape)), rel=0.01)
+        else:
+            assert 0.005 < largest <= 0.01
+
+
+@every_stack
+@torch.no_grad()
+def test_the_language_model_is_the_papers_transformer(stack):
+    decoder = build("stack_transformer_lm_cfl", stack=stack).double().decoder
+    tokens, width = sentences(9, 9, start=[EOS]), decoder.embed_dim
+    x = decoder.embed_tokens.weight[torch.cat([torch.full((2, 1), BOS), tokens[:, 1:]], 1)] * math.sqrt(width)
+    for position in range(10):
+        for unit in range(width):
+            x[:, position, unit] += (math.cos if unit % 2 else math.sin)(position / 10000 ** (unit // 2 * 2 / width))
+    for number, layer in enumerate(decoder.layers, 1):
+        normed, own = layer.self_attn_layer_norm(x), layer.self_attn
+        if number == 3 and stack != "none":
+            x = x + own.stack(normed)
+        else:
+            q, k, v = (p(normed).unflatten(2, (4, -1)).transpose(1, 2) for p in (own.q_proj, own.k_proj, own.v_proj))
+            read = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+            x = x + own.out_proj(read.transpose(1, 2).flatten(2))
+        x = x + layer.fc2(layer.fc1(layer.final_layer_norm(x)).relu())
+    expected = decoder.output_projection(decoder.layer_norm(x))
+    expected[..., [BOS, PAD]] = -torch.inf
+    torch.testing.assert_close(decoder(tokens)[0], expected)
+
+
+@every_stack
+def test_the_recurrent_model_is_the_papers_with_its_gradients(stack):
+    decoder = build("stack_rnn_lm_cfl", stack=stack, init_range=0.5).double().decoder
+    tokens, weights = sentences(6, 6, start=[EOS]), decoder.lstm.layers[0]
+    h = c = torch.zeros(2, decoder.config.hidden_size, dtype=torch.float64)
+    reading = h.new_zeros(2, len(weights.input_weight) - 24)
+    if stack == "nondeterministic":
+        reading[:, :5] = decoder.bottom.sigmoid()
+    hidden = [h]
+    for token in tokens.t()[1:]:
+        x = torch.cat([torch.eye(24)[token], reading], 1)
+        i, f, u, o = (x @ weights.input_weight + h @ weights.hidden_weight + weights.bias).chunk(4, 1)
+        c = f.sigmoid() * c + i.sigmoid() * u.tanh()
+        hidden.append(h := o.sigmoid() * c.tanh())
+        if stack != "none":
+            past = torch.stack(hidden[1:], 1)
+            actions, values = decoder.actions(past), decoder.values(past).sigmoid()
+            if stack == "superposition":
+                readings = superposition_stack(actions.softmax(2), values, backend="reference")
+            else:
+                actions = actions.unflatten(2, (2, 3, 14))
+                readings = nondeterministic_stack(actions, values, decoder.bottom.sigmoid(), backend="reference")
+            reading = readings[:, -1].flatten(1)
+    results = [
+        (logits, *torch.autograd.grad(logits.sin().sum(), list(decoder.parameters())))
+        for logits in (decoder(tokens)[0][..., EOS:], decoder.output(torch.stack(hidden, 1))[..., EOS:])
+    ]
+    torch.testing.assert_close(*results)
+
+
+@every_stack
+@pytest.mark.parametrize("arch", ["stack_transformer_lm_tiny", "stack_rnn_lm_cfl"])
+@torch.no_grad()
+def test_a_language_model_decodes_step_by_step_as_it_scores(arch, stack):
+    decoder, tokens, state = build(arch, stack=stack).decoder, sentences(8, 8, 8, start=[EOS]), {}
+    for step in range(1, 10):
+        ours = decoder(tokens[:, :step], incremental_state=state)[0]
+        torch.testing.assert_close(ours, decoder(tokens)[0][:, step - 1 : step])
+        order = torch.randint(3, (3,))
+        decoder.reorder_incremental_state_scripting(state, order)
+        tokens = torch.cat([tokens[order, :step], tokens[:, step:]], 1)
+
+
+@pytest.mark.parametrize("arch", ["stack_transformer_lm_cfl", "stack_rnn_lm_cfl"])
+@pytest.mark.parametrize("closed", [False, True])
+def test_only_symbols_that_can_occur_have_probability(arch, closed):
+    logits = build(arch, closed_vocabulary=closed)(sentences(3, 1, start=[EOS]))[0]
+    assert logits.isinf().all(1).all(0).nonzero().flatten().tolist() == [BOS, PAD, UNK][: 2 + closed]
+    assert logits[..., 4:].isfinite().all()
+
+
+@every_stack
+@pytest.mark.parametrize("left", [False, True])
+def test_a_translation_does_not_depend_on_padding_and_every_parameter_learns(stack, left):
+    model = build("stack_transformer_tiny", stack=stack, stack_layers="all", stack_heads=2)
+    source, target = sentences(7, 3, 5, left=left), sentences(4, 6, 2, start=[EOS])
+    together = model(source, None, target)[0]
+    for own_source, own_target, logits in zip(source, target, together, strict=True):
+        alone = model(own_source[own_source != PAD][None], None, own_target[own_target != PAD][None])[0]
+        torch.testing.assert_close(logits[own_target != PAD], alone[0], atol=1e-4, rtol=1e-4)
+    together.sin().sum().backward()
+    assert all(parameter.grad.isfinite().all() and parameter.grad.any() for parameter in model.parameters())
+
+
+@every_stack
+@torch.no_grad()
+def test_rescoring_a_hypothesis_gives_its_beam_score(stack):
+    model, source = build("stack_transformer_tiny", stack=stack, stack_heads=2), sentences(6, 2, 4)
+    for row, hypotheses in zip(
+        source, beam_search([model], model.decoder.dictionary, source, [9, 4, 6], 3), strict=True
+    ):
+        for tokens, score in hypotheses:
+            log_probs = model(row[None], None, torch.tensor([[EOS, *tokens]]))[0][0].log_softmax(1)
+            assert log_probs[range(len(tokens) + 1), [*tokens, EOS]].sum().item() == pytest.approx(score, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, ["encoder.layers.2", "decoder.layers.2"]),
+        ({"stack": "none"}, []),
+        ({"stack_layers": "5,1", "encoder_stack_layers": "none"}, ["decoder.layers.0", "decoder.layers.4"]),
+        (
+            {"encoder_layers": 2, "encoder_stack_layers": "all"},
+            ["encoder.layers.0", "encoder.layers.1", "decoder.layers.2"],
+        ),
+    ],
+)
+def test_stacks_go_in_the_chosen_layers(options, expected):
+    modules = build("stack_transformer_europarl_160", **options).named_modules()
+    assert [name.split(".self_attn")[0] for name, module in modules if isinstance(module, StackAttention)] == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"stack_layers": "3"}, "layers 1 to 2"),
+        ({"decoder_stack_layers": "0"}, "--decoder-stack-layers is '0'"),
+        ({"stack": "nondet"}, "nondeterministic"),
+        ({"embed_dim": 30}, "multiple of --attention-heads"),
+        ({"stack_value_dim": 0}, "at least 1"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(UserError, match=message):
+        build("stack_transformer_tiny", **options)
+
+
+@pytest.mark.parametrize("arch", ["stack_transformer_lm_tiny", "stack_rnn_lm_cfl"])
+def test_half_precision_models_run(arch):
+    model, tokens = build(arch), sentences(8, 5, start=[EOS])
+    expected = model(tokens)[0][..., EOS:]
+    assert (model.bfloat16()(tokens)[0][..., EOS:] - expected).norm() < 0.05 * expected.norm()
+
+
+def test_dropout_acts_in_training_alone():
+    model, tokens = build("stack_transformer_lm_tiny"), sentences(8, start=[EOS])
+    assert torch.equal(model(tokens)[0], model(tokens)[0])
+    assert not torch.equal(model.train()(tokens)[0], model(tokens)[0])
