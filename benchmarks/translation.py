@@ -5,18 +5,14 @@ Both go through fairseq's trainer in one process, with the same preset, and take
 
 import argparse
 import sys
-import tempfile
-import time
 from pathlib import Path
-from typing import Any
 
 import torch
 from timing import machine
+from trainers import build_trainer, train_in_turn, training_words
 
-import cas_lstm_plugins
 from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.pipeline.training import flags
-from cas_lstm_plugins.pipeline.training.plan import Request, plan_training
 
 ARCH = "cas_lstm_small"
 
@@ -29,40 +25,16 @@ def stock_words(ours: list[str]) -> list[str]:
     return [*ours, *flags.to_words(flags.from_settings(same))]
 
 
-def build_trainer(words: list[str]) -> Any:
-    from fairseq import tasks
-    from fairseq.dataclass.utils import convert_namespace_to_omegaconf
-    from fairseq.trainer import Trainer
-
-    cfg = convert_namespace_to_omegaconf(flags.parse(words))
-    task = tasks.setup_task(cfg.task)
-    return Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="Multi30k, from `casctl preprocess translation`")
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
-    cas_lstm_plugins.register()
-    with tempfile.TemporaryDirectory() as unused:
-        words = plan_training(Request(args.data, ARCH, Path(unused))).words
+    words = training_words(args.data, ARCH)
     trainers = {"fairseq's lstm": build_trainer(stock_words(words)), ARCH: build_trainer(words)}
     batches = list(trainers[ARCH].get_train_iterator(1).next_epoch_itr())
-    for trainer in trainers.values():
-        trainer.begin_epoch(1)
-        trainer.train_step(batches[:1])  # kernels compile here
-
-    seconds = dict.fromkeys(trainers, 0.0)
-    for batch in batches:
-        if trainers[ARCH].task.stop_rule.interrupted:
-            return 130
-        for name, trainer in trainers.items():
-            start = time.perf_counter()
-            trainer.train_step([batch])
-            seconds[name] += time.perf_counter() - start
-
+    seconds = train_in_turn(trainers, batches)
     tokens = sum(batch["ntokens"] for batch in batches)
     print(f"{machine()}\n\n| Model | Parameters | Epoch | Target tokens/s |\n|---|---|---|---|")
     for name, trainer in trainers.items():
