@@ -87,7 +87,7 @@ def superposition_stack(
     return_weights: bool = False,
     backend: str = "auto",
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """The top of a stack that blends three actions at each step (Joulin and Mikolov, 2015).
+    """The top of a stack that blends three actions at each step.
 
     probabilities [B, n, 3], as push, pop and no-op; values [B, n, m] -> readings [B, n, m].
 
