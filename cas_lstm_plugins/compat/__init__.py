@@ -10,9 +10,10 @@ noise.import_fairseq()
 @functools.cache
 def apply() -> None:
     """Apply the patches that every use of fairseq needs, once."""
-    from cas_lstm_plugins.compat import checkpoints, numpy2
+    from cas_lstm_plugins.compat import batching, checkpoints, numpy2
 
     noise.hide_deprecations()
+    batching.keep_last_batch()
     checkpoints.allow_fairseq_types()
     checkpoints.broadcast_with_torch()
     checkpoints.copy_atomically()

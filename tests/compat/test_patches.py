@@ -6,7 +6,7 @@ import types
 import numpy as np
 import pytest
 import torch
-from fairseq.data import TokenBlockDataset
+from fairseq.data import TokenBlockDataset, data_utils
 from fairseq.data.indexed_dataset import MMapIndexedDataset, MMapIndexedDatasetBuilder
 from fairseq.file_io import PathManager
 
@@ -23,6 +23,13 @@ def test_sentence_blocks_can_be_built():
     sentences = [torch.tensor([5, 6, 2]), torch.tensor([7, 2])]
     blocks = TokenBlockDataset(sentences, [3, 2], block_size=9, pad=1, eos=2, break_mode="eos")
     assert [blocks[n].tolist() for n in range(2)] == [[5, 6, 2], [7, 2]]
+
+
+@pytest.mark.parametrize("count", [5, 16, 20, 99])
+def test_every_sentence_gets_into_a_batch(count):
+    batches = data_utils.batch_by_size(iter(range(count)), lambda n: n + 1, max_tokens=400, required_batch_size_multiple=8)
+    assert np.concatenate(batches).tolist() == list(range(count))
+    assert all(len(batch) * (batch[-1] + 1) <= 400 for batch in batches)
 
 
 def test_offsets_beyond_two_gibibytes(tmp_path):
