@@ -58,6 +58,7 @@ _CFL: Settings = {
     **_PAPER,
     "lr": 0.002,
     "batch_size": 10,
+    "max_tokens": 1024,  # never binds at the paper's lengths; keeps a long line from padding nine others
     "lr_shrink": 0.9,
     "lr_patience": 5,
     "patience": 10,

@@ -23,12 +23,14 @@ _MOST_PIECES = 10_000_000  # SentencePiece counts in 32 bits
 _LONGEST_SAMPLE_LINE = 4192  # bytes; SentencePiece skips longer ones
 WORD_START = "\u2581"
 # No-break spaces belong to their word. The two block characters are SentencePiece's own markers.
-_SPACES = re.compile(r"(?:[^\S\u00a0\u2007\u202f]|[\x00\u2581\u2585])+")
+_SPACES = re.compile(r"(?:[^\S\u00a0\u2007\u202f]|\x00)+")
+_SPACES_AND_MARKERS = re.compile(r"(?:[^\S\u00a0\u2007\u202f]|[\x00\u2581\u2585])+")
 
 
-def tidy(text: str) -> str:
+def tidy(text: str, keep_markers: bool = False) -> str:
     """The only changes made to text: NFC, no byte-order marks, and each run of white space as one space."""
-    return _SPACES.sub(" ", unicodedata.normalize("NFC", text.replace("\ufeff", ""))).strip()
+    spaces = _SPACES if keep_markers else _SPACES_AND_MARKERS
+    return spaces.sub(" ", unicodedata.normalize("NFC", text.replace("\ufeff", ""))).strip()
 
 
 def fingerprint(symbols: Iterable[str]) -> str:

@@ -22,8 +22,10 @@ class StackConfig(ModelConfig):
     init_range: float = option(0.1, "most weights start uniform within this, as in the paper; 0 starts them as usual")
 
     def check(self) -> None:
-        if not self.init_range >= 0:
-            raise UserError(f"--init-range is {self.init_range}; it must be at least 0.")
+        if self.length_limit < 2:
+            raise UserError("--length-limit counts the end-of-sentence, so it must be at least 2.")
+        if not 0 <= self.init_range <= 100:
+            raise UserError(f"--init-range is {self.init_range}; it must be from 0 to 100.")
 
 
 @dataclass

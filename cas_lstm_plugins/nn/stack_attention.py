@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
-from cas_lstm_plugins.nn.fast import Linear
+from cas_lstm_plugins.nn.linear import Linear
 from cas_lstm_plugins.ops.backends import BACKENDS
 from cas_lstm_plugins.ops.precision import widened
 from cas_lstm_plugins.ops.stack import KINDS, StackState

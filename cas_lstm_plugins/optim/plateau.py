@@ -8,6 +8,8 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.optim.lr_scheduler import FairseqLRScheduler, register_lr_scheduler
 from omegaconf import II
 
+from cas_lstm_plugins.errors import UserError
+
 logger = logging.getLogger(__name__)
 
 _THRESHOLD = 1e-4  # the relative gain that counts, as in torch
@@ -22,6 +24,13 @@ class PlateauConfig(FairseqDataclass):
     maximize_best_checkpoint_metric: bool = II("checkpoint.maximize_best_checkpoint_metric")
 
 
+def check_schedule(config: Any) -> None:
+    if not 0 < config.lr_shrink <= 1:
+        raise UserError(f"--lr-shrink is {config.lr_shrink}; it must be above 0 and at most 1.")
+    if min(config.lr_patience, config.warmup_updates) < 0:
+        raise UserError("--lr-patience and --warmup-updates must be at least 0.")
+
+
 @register_lr_scheduler("cas_plateau", dataclass=PlateauConfig)
 class PlateauSchedule(FairseqLRScheduler):
     """torch's `ReduceLROnPlateau`. Unlike fairseq's, it follows every scheduled validation and survives a resume.
@@ -30,6 +39,7 @@ class PlateauSchedule(FairseqLRScheduler):
     """
 
     def __init__(self, cfg: PlateauConfig, optimizer: Any) -> None:
+        check_schedule(cfg)
         super().__init__(cfg, optimizer)
         self.best: float | None = None
         self.bad_validations, self.factor, self.follows_task = 0, 1.0, False

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cas_lstm_plugins.models.search import beam_search
+from cas_lstm_plugins.nn import StackAttention
 from cas_lstm_plugins.pipeline.batching import in_order
 
 Tokens = list[int]
@@ -19,6 +20,7 @@ class Ensemble:
     def __init__(self, models: Sequence[Any]) -> None:
         self._models, self._dictionary = models, models[0].decoder.dictionary
         self._device = next(models[0].parameters()).device
+        self._has_stacks = any(isinstance(part, StackAttention) for model in models for part in model.modules())
         self.most_tokens: int = min(min(model.max_positions()) for model in models) - 1  # on either side
 
     def output_limit(self, source_length: int) -> int:
@@ -36,7 +38,9 @@ class Ensemble:
             limits = [self.output_limit(len(sources[n])) for n in batch]
             return beam_search(self._models, self._dictionary, self._padded([sources[n] for n in batch]), limits, beam)
 
-        return in_order([len(source) for source in sources], batch_size, work)
+        # A stack's chart grows with the square of the output's length, for each hypothesis.
+        lengths = [self.output_limit(len(source)) if self._has_stacks else len(source) for source in sources]
+        return in_order(lengths, batch_size, work)
 
     def log_probs(self, pairs: Sequence[tuple[Tokens, Tokens]], batch_size: int) -> list[float]:
         """The log-probability of each (source, target), its end-of-sentence included."""

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from cas_lstm_plugins.corpora.subwords import EOS, PAD, UNK
-from cas_lstm_plugins.corpora.units import Vocabulary, prepare
+from cas_lstm_plugins.corpora.units import Vocabulary, prepare, prepare_prompt
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.sampling import sample
 from cas_lstm_plugins.pipeline.batching import checked_lines, in_order, windows
@@ -35,12 +35,14 @@ class LanguageModel:
         blocks = self._generate_blocks([checked_lines(prompts, self._unit == "byte")], Sampling(**options))
         return list(itertools.chain.from_iterable(blocks))
 
-    def _encoded(self, blocks: Iterable[Iterable[str]], warn: bool) -> Iterator[list[tuple[int, str, list[int]]]]:
+    def _encoded(
+        self, blocks: Iterable[Iterable[str]], warn: bool, prompts: bool = False
+    ) -> Iterator[list[tuple[int, str, list[int]]]]:
         """Windows of (number, line, tokens). Each block is answered before the next is read."""
         numbers = itertools.count(1)
         with Notices() as notices:
             for window in itertools.chain.from_iterable(map(windows, blocks)):
-                lines = [prepare(line, self._unit) for line in window]
+                lines = [(prepare_prompt if prompts else prepare)(line, self._unit) for line in window]
                 rows = [(next(numbers), *row) for row in zip(window, self._vocabulary.encode(lines), strict=True)]
                 for (number, _, tokens), line in zip(rows, lines, strict=True):
                     if len(tokens) >= self._limit:
@@ -90,7 +92,7 @@ class LanguageModel:
         """`generate` for a stream."""
         seed = random.SystemRandom().getrandbits(64) if sampling.seed is None else sampling.seed
         with Notices() as notices:
-            for rows in self._encoded(blocks, warn=True):
+            for rows in self._encoded(blocks, warn=True, prompts=True):
                 for jobs in windows(itertools.product(rows, range(sampling.samples))):
                     draws = [random.Random(f"{seed} {number} {n}") for (number, _, _), n in jobs]
                     yield self._continue([row for row, _ in jobs], draws, sampling, notices)
@@ -112,6 +114,6 @@ class LanguageModel:
         for (number, line, _), new, most in zip(rows, in_order(lengths, sampling.batch_size, work), room, strict=True):
             if len(new) == most:
                 notices.warn(number, "reached the model's length limit", "it is cut short. --length-limit raises that.")
-            text = prepare(prepare(line, self._unit) + self._vocabulary.surface(new), self._unit)
+            text = prepare(prepare_prompt(line, self._unit) + self._vocabulary.surface(new), self._unit)
             texts.append(text.encode(errors="surrogateescape").decode(errors="replace"))
         return texts

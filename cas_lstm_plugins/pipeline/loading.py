@@ -56,6 +56,8 @@ def build_model(folder: ModelFolder, dictionary: Any, length_limit: int | None =
     arch = folder.config["_name"]
     if arch not in ARCH_MODEL_REGISTRY:
         raise UserError(f"{folder.path} holds a '{arch}', which this release lacks. Upgrade cas-lstm-plugins.")
+    if length_limit is not None and "length_limit" not in folder.config:
+        raise UserError(f"{folder.path} is a {arch}, which has no length limit. Leave out --length-limit.")
     config = folder.config if length_limit is None else folder.config | {"length_limit": length_limit}
     task = Namespace(source_dictionary=dictionary, target_dictionary=dictionary)
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random numbers

@@ -20,6 +20,7 @@ from cas_lstm_plugins.pipeline import data_folder, data_writing
 
 Announce = Callable[[str], None]
 _SUBWORDS = 8000
+_FOR_SUBWORDS = ("subword_algorithm", "subword_sample")
 _SAME_LENGTH = 10  # strings in a row, which the paper then trains on as one batch
 
 
@@ -103,8 +104,10 @@ def _check(options: LMOptions, unit: str) -> None:
         raise unknown_choice("unit", unit, UNITS)
     if options.subword_algorithm not in subwords.ALGORITHMS:
         raise unknown_choice("subword algorithm", options.subword_algorithm, subwords.ALGORITHMS)
-    if unit == "byte" and (options.vocab_size or options.encoding != LMOptions.encoding):
-        raise UserError("--unit byte takes every byte as it is. Leave out --vocab-size and --encoding.")
+    if unit == "byte" and options.vocab_size:
+        raise UserError("--unit byte takes every byte as it is. Leave out --vocab-size.")
+    if unit != "subword" and any(getattr(options, name) != getattr(LMOptions, name) for name in _FOR_SUBWORDS):
+        raise UserError("--subword-algorithm and --subword-sample need --unit subword. Add that, or leave them out.")
     if unit in ("byte", "subword") and options.min_count > 1:
         raise UserError("--min-count is for words and characters. Leave it out.")
 

@@ -15,11 +15,28 @@ class SentenceLMConfig(TrainingConfig, LanguageModelingConfig):
     sample_break_mode: SAMPLE_BREAK_MODE_CHOICES = field(default="eos", metadata={"help": "always eos in this task"})
 
 
+_FIXED = {
+    "This task takes one whole line at a time": ("sample_break_mode", "shorten_method"),
+    "--length-limit sets the longest line": ("tokens_per_sample", "max_target_positions"),
+    "The models add their own start symbol": ("add_bos_token",),
+    "The models predict the next token, over the whole vocabulary": (
+        "self_target",
+        "past_target",
+        "output_dictionary_size",
+    ),
+}
+
+
 def check_task(config: Any) -> None:
-    if str(config.sample_break_mode) != "eos":
-        raise UserError("This task takes one line at a time. Leave out --sample-break-mode.")
-    if config.add_bos_token:
-        raise UserError("The models add their own start symbol. Leave out --add-bos-token.")
+    for reason, options in _FIXED.items():
+        for option in options:
+            if str(getattr(config, option)) != str(getattr(SentenceLMConfig, option)):
+                raise UserError(f"{reason}. Leave out --{option.replace('_', '-')}.")
+
+
+def check_criterion(config: Any) -> None:
+    if hasattr(config, "label_smoothing"):
+        raise UserError("Label smoothing would reach symbols that a language model never gives. Use cross_entropy.")
 
 
 @register_task("cas_sentence_lm", dataclass=SentenceLMConfig)
@@ -30,3 +47,7 @@ class SentenceLMTask(TrainingTask, LanguageModelingTask):
         check_task(cfg)
         super().__init__(cfg, *args, **kwargs)
         self.cfg = cfg  # the stock task keeps it as `args` only
+
+    def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
+        check_criterion(cfg)
+        return super().build_criterion(cfg, *args, **kwargs)

@@ -82,6 +82,7 @@ def test_bytes_are_taken_as_they_are(casctl, tmp_path):
     [
         (["translate", "LM"], "casctl generate"),
         (["generate", "MT"], "casctl translate"),
+        (["translate", "MT", "--length-limit", "9"], "no length limit"),
         (["score", "MT"], "--reference"),
         (["score", "MT", "--per-token"], "--per-token is not for translation"),
         (["evaluate", "LM", "--beam", "3"], "--beam is not for language models"),

@@ -27,7 +27,9 @@ def test_sentence_blocks_can_be_built():
 
 @pytest.mark.parametrize("count", [5, 16, 20, 99])
 def test_every_sentence_gets_into_a_batch(count):
-    batches = data_utils.batch_by_size(iter(range(count)), lambda n: n + 1, max_tokens=400, required_batch_size_multiple=8)
+    batches = data_utils.batch_by_size(
+        iter(range(count)), lambda n: n + 1, max_tokens=400, required_batch_size_multiple=8
+    )
     assert np.concatenate(batches).tolist() == list(range(count))
     assert all(len(batch) * (batch[-1] + 1) <= 400 for batch in batches)
 

@@ -250,6 +250,34 @@ def test_a_step_with_no_answer_gives_nan_in_its_own_sequence_alone(backend, valu
     assert_same([ours[0, :3], ours[1]], [sound[0, :3], sound[1]])
 
 
+@pytest.mark.parametrize("backend", FAST)
+@pytest.mark.parametrize("seed", [30, 54, 64])
+def test_weights_at_the_edge_of_the_range(backend, seed):
+    torch.manual_seed(seed)
+    inputs = random_inputs("nondeterministic", 256, 10, 2, 2, spread=200.0)
+    assert_same(*(with_gradients(stack(*inputs, backend=name), inputs) for name in (backend, "reference")))
+
+
+@every_backend
+def test_the_weight_of_an_impossible_action_changes_nothing(backend):
+    actions, *rest = random_inputs("nondeterministic", 1, 6)
+    changed = actions.detach().clone()
+    changed[0, 0, 0, 0, -1] = 1e30  # popping the bottom
+    assert_same([stack(changed, *rest, backend=backend)], [stack(actions, *rest, backend=backend)])
+
+
+@every_backend
+@pytest.mark.parametrize(("dtype", "nats", "behind"), [(torch.float32, 88, 88), (torch.float64, 200, 760)])
+def test_a_tiny_weight_on_a_huge_value_counts(backend, dtype, nats, behind):
+    """Only state 1 has the value on top. It starts far behind, and then closes to exp(-nats)."""
+    actions = torch.full((1, 2, 2, 1, 6), -torch.inf, dtype=dtype)
+    actions[0, 0, 0, 0, 1], actions[0, 0, 0, 0, 2] = -behind, 0
+    actions[0, 1, 1, 0, 3], actions[0, 1, 0, 0, 2] = behind - nats, 0
+    values = torch.tensor([[[math.exp(nats)], [0]]], dtype=dtype)
+    readings = stack(actions, values, values.new_zeros(1), backend=backend)
+    assert readings.dtype == dtype and readings[0, 1].flatten().tolist() == pytest.approx([0, 1])
+
+
 def new_state(inputs, backend):
     bottom = inputs[2].expand(len(inputs[0]), -1) if len(inputs) == 3 else None
     return StackState(KINDS[len(inputs) - 2], inputs[0].device, bottom, backend)

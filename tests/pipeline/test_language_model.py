@@ -34,7 +34,7 @@ def test_scores_agree_with_fairseqs_validation_and_show_learning(model, lm_run, 
     assert [line.log_prob for line in model.score(lines, batch_size=1)] == pytest.approx(
         [line.log_prob for line in scores], abs=1e-4
     )
-    assert "0 redone in log space" in (lm_run / run_folder.LOG).read_text(encoding="utf-8")
+    assert ", 0 redone in log space" in (lm_run / run_folder.LOG).read_text(encoding="utf-8")
 
 
 def test_a_uniform_model_scores_its_vocabulary_size(lm_run, lm_data, lines):
@@ -88,7 +88,11 @@ def test_the_length_limit_is_kept_and_can_be_raised(lm_run, caplog):
     ("flags", "message"),
     [
         (["--length-limit", "6"], r"above --length-limit 6.*--max-length 5"),
-        (["--sample-break-mode", "none"], "one line at a time"),
+        (["--sample-break-mode", "none"], "one whole line"),
+        (["--tokens-per-sample", "9"], "--length-limit sets"),
+        (["--task", "language_modeling"], "a line at a time"),
+        (["--lr-shrink", "0"], "--lr-shrink is 0"),
+        (["--best-checkpoint-metric", "nll_loss"], "reports no"),
         (["--criterion", "label_smoothed_cross_entropy"], "Label smoothing"),
         (["--stack-layers", "7"], "layers 1 to 2"),
     ],
@@ -113,6 +117,12 @@ def test_a_resumed_run_keeps_its_schedule_and_equals_an_unbroken_one(fit, lm_dat
     torch.testing.assert_close(*weights, rtol=0, atol=0)
     with pytest.raises(UserError, match="--stack nondeterministic, and cannot resume with none"):
         fit(tmp_path / "parts", "--stack", "none", **options)
+
+
+def test_a_baseline_with_its_own_sizes_resumes(fit, lm_data, tmp_path):
+    options = {"data": lm_data, "arch": "stack_rnn_lm_cfl"}
+    fit(tmp_path, "--stack", "none", max_updates=1, **options)
+    assert plan_training(Request(out=tmp_path, **options)).resume.updates == 1
 
 
 def test_a_changed_dictionary_is_noticed(lm_run, tmp_path):

@@ -2,7 +2,7 @@ import pytest
 from fairseq.data import Dictionary, data_utils
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.units import prepare
+from cas_lstm_plugins.corpora.units import prepare, prepare_prompt
 from cas_lstm_plugins.pipeline import data_folder
 from cas_lstm_plugins.pipeline.preprocess_lm import CFLOptions, LMOptions, preprocess_cfl, preprocess_lm
 
@@ -33,6 +33,11 @@ def test_awkward_text_comes_back(tmp_path, unit):
     data_folder.verify(folder, manifest)
 
 
+def test_words_keep_subword_markers_and_character_prompts_their_last_space(tmp_path):
+    assert stored(*make(tmp_path, ["▁the the"]), "train") == ["▁the the"]
+    assert [prepare_prompt(text, "char") for text in ("a  b \t", " ", "a")] == ["a b ", "", "a"]
+
+
 def test_rare_and_unseen_words_are_unknown(tmp_path):
     train = ["a a a b b c <unk>", "a " * 9]
     folder, manifest = make(tmp_path / "one", train, ["c b new"], min_count=2, max_length=8)
@@ -50,6 +55,8 @@ def test_rare_and_unseen_words_are_unknown(tmp_path):
     [
         (["", " "], {}, "only blank lines"),
         (["a b"], {"unit": "words"}, "'word'"),
+        (["a b"], {"subword_sample": 9}, "need --unit subword"),
+        (["a b"], {"unit": "byte", "encoding": "cp1252"}, "--encoding"),
         (["a b"], {"max_length": 1}, "Raise --max-length"),
         (["a b"], {"min_count": 2}, "Lower --min-count"),
         (["a b"], {"unit": "byte", "vocab_size": 9}, "every byte"),

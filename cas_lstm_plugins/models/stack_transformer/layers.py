@@ -4,9 +4,11 @@ from typing import Any
 
 import torch
 from fairseq.incremental_decoding_utils import FairseqIncrementalState
+from fairseq.modules import FairseqDropout
 from torch import Tensor, nn
 
 from cas_lstm_plugins.nn import StackAttention
+from cas_lstm_plugins.ops.dropout import dropout
 
 
 class StackSelfAttention(FairseqIncrementalState, nn.Module):
@@ -37,6 +39,11 @@ class StackSelfAttention(FairseqIncrementalState, nn.Module):
     def _get_input_buffer(self, incremental_state: Any) -> dict[str, Any]:
         """fairseq's decoder layer asks for its cached keys and values."""
         return {}
+
+
+class FastDropout(FairseqDropout):
+    def forward(self, x: Tensor, inplace: bool = False) -> Tensor:
+        return dropout(x, self.p, self.training or self.apply_during_inference)
 
 
 class Positions(nn.Module):

@@ -14,8 +14,9 @@ from cas_lstm_plugins.models.stack_transformer.config import (
     StackTransformerLMConfig,
     TransformerOptions,
 )
-from cas_lstm_plugins.models.stack_transformer.layers import Positions, StackSelfAttention
-from cas_lstm_plugins.nn import StackAttention, fast
+from cas_lstm_plugins.models.stack_transformer.layers import FastDropout, Positions, StackSelfAttention
+from cas_lstm_plugins.nn import StackAttention
+from cas_lstm_plugins.nn.linear import Linear
 from cas_lstm_plugins.ops.linear import linear
 
 
@@ -39,11 +40,11 @@ def _rewire(side: Any, config: TransformerOptions, stack_layers: list[int]) -> N
     """Turn a stock encoder or decoder into the paper's. The baseline gets the same faster parts."""
     side.embed_positions = Positions(side.embed_tokens, config.length_limit)
     for layer in side.layers:
-        layer.fc1, layer.fc2 = (fast.Linear(old.in_features, old.out_features) for old in (layer.fc1, layer.fc2))
+        layer.fc1, layer.fc2 = (Linear(old.in_features, old.out_features) for old in (layer.fc1, layer.fc2))
     for module in (side, *side.layers):
         for name, child in module.named_children():
             if isinstance(child, FairseqDropout):
-                setattr(module, name, fast.Dropout(child.p))
+                setattr(module, name, FastDropout(child.p, child.module_name))
     if bound := config.init_range:
         for module in side.layers.modules():
             for parameter in module.parameters() if isinstance(module, nn.Linear) else ():

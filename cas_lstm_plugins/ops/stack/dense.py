@@ -143,7 +143,8 @@ class DenseNondeterministic(_Dense):
         (earlier, last, alpha), ring = past, self._ring
         batch, symbols, t, size, states = last.shape
         moves = actions.flatten(1, 2)
-        moves = self._floored(ring.from_log(moves - moves.detach().amax((1, 2), keepdim=True)))
+        if ring is PLAIN:
+            moves = self._floored((moves - moves.detach().amax((1, 2), keepdim=True)).exp())
         last = last.permute(0, 2, 3, 4, 1).reshape(batch, t * size, size)
         column, uncover = self._floored(ring.matmul(last, moves[..., size:])).split([size, states], dim=2)
         if t > 1:

@@ -25,6 +25,7 @@ from cas_lstm_plugins.ops.stack.semirings import LOG
 _FLOOR = 1e-280  # far above all that one step can lose to underflow
 _SAFE_GROWTH = 580.0  # exp() of this, times the floor, is still negligible
 _AGREEMENT = 1e-12
+SAFE_VALUE = 1e25  # the first two stages, and float32 weights, can lose 1e-36 of the total weight
 
 # How many "sequences" this process has seen, and how many were "checked" (stage 2) and "redone" (stage 3).
 counts: Counter[str] = Counter()
@@ -90,17 +91,19 @@ class Guarded:
         self._exact = _Subset(lambda: DenseNondeterministic(ring=LOG))
         self._growth: Tensor | None = None
 
-    def advance(self, actions: Tensor, lengths: Lengths = None) -> Tensor:
+    def advance(self, actions: Tensor, lengths: Lengths = None, exact: Tensor | None = None) -> Tensor:
+        """Rows where `exact` [B] is true go to log space in any case. The actions are kept, so must not be changed."""
         if self._growth is None:
             counts["sequences"] += len(actions)
         self._history.add(actions)
         before, lost = copy.copy(self._fast), self._exact.members
         weights = self._advance_fast(actions, lengths, lost)
         self._growth = growth = self._fast.growth + (0 if self._growth is None else self._growth)
-        if self._ceiling.members is None and bool(growth.max() < _SAFE_GROWTH):
+        if exact is None and self._ceiling.members is None and bool(growth.max() < _SAFE_GROWTH):
             return weights
 
-        newly_lost = self._disagreeing(~(growth < _SAFE_GROWTH), lengths)
+        exact = torch.zeros_like(growth, dtype=torch.bool) if exact is None else exact
+        newly_lost = exact | self._disagreeing(exact | ~(growth < _SAFE_GROWTH), lengths)
         if lost is not None:
             newly_lost &= ~lost
         if newly_lost.any():
@@ -110,8 +113,8 @@ class Guarded:
             weights = self._advance_fast(actions, lengths, lost)
         if lost is None:
             return weights
-        rows, exact = self._exact.advance(lost, self._history, lengths)
-        return weights.index_copy(0, rows, exact[:, -actions.size(1) :])
+        rows, redone = self._exact.advance(lost, self._history, lengths)
+        return weights.index_copy(0, rows, redone[:, -actions.size(1) :])
 
     def _advance_fast(self, actions: Tensor, lengths: Lengths, lost: Tensor | None) -> Tensor:
         # Lost rows get harmless actions: an overflow in them would put NaN in the gradient of their sound steps.

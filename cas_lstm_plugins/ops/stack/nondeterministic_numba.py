@@ -181,6 +181,7 @@ def _step_back(
             store(d_alpha, at, fma(load(cells, row + at), d_weights, load(d_alpha, at)))
             d_cell = fma(load(alpha, at), d_weights, load(d_cells, row + at))
             store(d_work, start + at, fma(d_cell, spread(1 / scale), spread(0.0)))
+        _fill(d_work, start + (t + 1) * size, LANES, 0.0)  # what gathers in the padding could grow to infinity
         for source in range(size):
             d_moves[source, s] = d_work[start + t * size + source]
 

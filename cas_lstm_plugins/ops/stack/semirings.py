@@ -49,12 +49,11 @@ class _LogMatmul(torch.autograd.Function):
 class Semiring:
     zero: float
     one: float
-    from_log: Callable[[Tensor], Tensor]
     to_plain: Callable[[Tensor], Tensor]
     sum: Callable[[Tensor, int], Tensor]
     divide: Callable[[Tensor, Tensor], Tensor]
     matmul: Callable[[Tensor, Tensor], Tensor]
 
 
-PLAIN = Semiring(0.0, 1.0, torch.exp, lambda x: x, torch.sum, torch.div, torch.matmul)
-LOG = Semiring(-torch.inf, 0.0, lambda x: x, torch.exp, log_sum, torch.sub, _LogMatmul.apply)
+PLAIN = Semiring(0.0, 1.0, lambda x: x, torch.sum, torch.div, torch.matmul)
+LOG = Semiring(-torch.inf, 0.0, torch.exp, log_sum, torch.sub, _LogMatmul.apply)

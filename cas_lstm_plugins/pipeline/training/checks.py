@@ -47,12 +47,14 @@ def check_settings(args: argparse.Namespace) -> None:
     import torch
 
     from cas_lstm_plugins.ops.backends import choose_backend
+    from cas_lstm_plugins.optim.plateau import check_schedule
 
     on_gpu = torch.cuda.is_available() and not args.cpu
     choose_backend("auto", torch.device("cuda" if on_gpu else "cpu"))
     if (args.fp16 or args.amp) and not on_gpu:
         raise UserError("--fp16 and --amp need a GPU, and this run is on the CPU. Leave them out.")
-    metrics = ["loss", "nll_loss", "ppl", *(["bleu"] if getattr(args, "eval_bleu", False) else [])]
+    metrics = ["loss", "ppl", *(["nll_loss"] if args.sentence_avg or hasattr(args, "label_smoothing") else [])]
+    metrics += ["bleu"] if getattr(args, "eval_bleu", False) else []
     if args.best_checkpoint_metric not in metrics:
         raise UserError(f"Validation reports no '{args.best_checkpoint_metric}'. Use --select-by loss or bleu.")
     if (args.best_checkpoint_metric == "bleu") != args.maximize_best_checkpoint_metric:
@@ -62,6 +64,8 @@ def check_settings(args: argparse.Namespace) -> None:
         for value in given if isinstance(given, list) else [given]:
             if value is not None and not value > 0:
                 raise UserError(f"{flag_name(option)} is {value}; it must be above 0.")
+    if args.lr_scheduler == "cas_plateau":
+        check_schedule(args)
     if not 0 <= getattr(args, "label_smoothing", 0) < 1:
         raise UserError(f"--label-smoothing is {args.label_smoothing}; it must be at least 0 and below 1.")
 
@@ -90,12 +94,12 @@ def check_lengths(args: argparse.Namespace, data: Manifest) -> None:
 
 
 def check_language_model(args: argparse.Namespace, data: Manifest) -> None:
-    from cas_lstm_plugins.tasks.sentence_lm import check_task
+    from cas_lstm_plugins.tasks.sentence_lm import check_criterion, check_task
 
-    if args.task == "cas_sentence_lm":
-        check_task(args)
-    if hasattr(args, "label_smoothing"):
-        raise UserError("Label smoothing would reach symbols that a language model never gives. Use cross_entropy.")
+    if args.task != "cas_sentence_lm":
+        raise UserError(f"casctl trains this model a line at a time. Leave out --task {args.task}.")
+    check_task(args)
+    check_criterion(args)
     for split in (args.train_subset, *args.valid_subset.split(",")):
         if getattr(args, "closed_vocabulary", False) and any(data["splits"].get(split, {}).get("unknown", ())):
             raise UserError(
@@ -110,7 +114,7 @@ def check_resumable(args: argparse.Namespace, saved: Saved) -> None:
     fixed["seed"] = config["common"]["seed"]
     fixed |= {part: config[part]["_name"] for part in ("optimizer", "criterion", "lr_scheduler")}
     fixed["best_checkpoint_metric"] = config["checkpoint"]["best_checkpoint_metric"]
-    defaults = vars(model_config(args.arch))
+    defaults = vars(model_config(args.arch, getattr(args, "stack", None)))
     for name, before in fixed.items():
         if (now := getattr(args, name, defaults.get(name))) != before:
             raise UserError(

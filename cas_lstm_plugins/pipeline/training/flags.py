@@ -41,13 +41,13 @@ def to_words(flags: Flags) -> list[str]:
     return [word for name, values in flags.items() for word in (name, *values)]
 
 
-def model_config(arch: str) -> Any:
+def model_config(arch: str, stack: str | None = None) -> Any:
     """An architecture's config dataclass, filled in."""
     cas_lstm_plugins.register()
     from fairseq.models import MODEL_DATACLASS_REGISTRY
 
     architecture = find_architecture(arch)
-    return MODEL_DATACLASS_REGISTRY[architecture.model](**architecture.settings_for())
+    return MODEL_DATACLASS_REGISTRY[architecture.model](**architecture.settings_for(stack))
 
 
 def model_options(arch: str) -> list[tuple[str, Any, str]]:
