@@ -37,5 +37,7 @@ use_environment() {
     tail -n 20 "$folder/install.log" >&2
     fail "The install failed; all of pip's output is in $folder/install.log."
   }
+  # The install compiled nothing, so Python must be free to keep what it compiles, or every start takes seconds longer.
+  unset PYTHONDONTWRITEBYTECODE
   export PATH="$folder/bin:$PATH"
 }
