@@ -56,7 +56,7 @@ def test_stock_data_task_and_criterion_with_the_installed_package(corpus, tmp_pa
     assert run_folder.latest(tmp_path / "checkpoints").updates == 6
     output = stock("generate", "data-bin", "--path", "checkpoints/checkpoint_last.pt", "--print-alignment", **where)
     assert len(hypotheses(output)) == output.count("\nA-") == 40
-    with pytest.raises(UserError, match="fairseq-generate"):
+    with pytest.raises(UserError, match="Use it with fairseq"):
         cas_lstm_plugins.load(tmp_path / "checkpoints")
 
 
