@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.nn.rounds import Mogrification, RoundWeights, truncated_normal
 from cas_lstm_plugins.ops.recurrent import LayerWeights
 
 VARIANTS = ("trainable", "none", "peephole")
@@ -28,14 +29,23 @@ class RecurrentLayer(nn.Module):
     """A plain LSTM layer if `lam` is None, and otherwise that variant of the cell-aware layer.
 
     Columns of the weights [in, out] and of the bias are the gates i, f, u, o, and then g. An `upper` layer reads
-    another layer.
+    another layer. `init` names the paper whose starting weights the gates get, "cas" or "mogrifier".
     """
 
     def __init__(
-        self, input_size: int, hidden_size: int, lam: float | str | None, upper: bool, bias: bool, **factory: Any
+        self,
+        input_size: int,
+        hidden_size: int,
+        lam: float | str | None,
+        upper: bool,
+        bias: bool,
+        mogrification: Mogrification = Mogrification(),
+        init: str = "cas",
+        **factory: Any,
     ) -> None:
         super().__init__()
         self.hidden_size, self.lam, self.upper = hidden_size, lam, upper
+        self.mogrification, self.init = mogrification, init
         width = (4 if lam is None else 5) * hidden_size
 
         def parameter(*shape: int) -> nn.Parameter:
@@ -47,11 +57,18 @@ class RecurrentLayer(nn.Module):
         self.keep_logit = parameter(hidden_size) if lam == "trainable" else None  # lambda = 1 - sigmoid(this)
         self.peepholes = parameter(2, hidden_size) if lam == "peephole" else None
         self.reset_parameters()
+        self.rounds = nn.ModuleList(
+            RoundWeights(sizes, bias and mogrification.has_biases, **factory)
+            for sizes in mogrification.sizes(input_size, hidden_size)
+        )
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
         d = self.hidden_size
-        if self.upper:
+        if self.init == "mogrifier":
+            for weight in (self.input_weight, self.hidden_weight):
+                truncated_normal(weight, (1.3 / len(weight)) ** 0.5)
+        elif self.upper:
             joint = self._orthogonal(2 * d, self.input_weight.size(1))
             self.input_weight.copy_(joint[:d])
             self.hidden_weight.copy_(joint[d:, : self.hidden_weight.size(1)])
@@ -60,8 +77,10 @@ class RecurrentLayer(nn.Module):
             self.hidden_weight.copy_(self._orthogonal(d, 4 * d))
         if self.bias is not None:
             self.bias.zero_()
+            if self.init == "mogrifier":
+                truncated_normal(self.bias, (1.3 / d) ** 0.5)
             if self.lam is None:
-                self.bias[d : 2 * d] = 1
+                self.bias[d : 2 * d] += 1
         for vector in (self.keep_logit, self.peepholes):
             if vector is not None:
                 nn.init.normal_(vector, std=0.01)
@@ -72,6 +91,11 @@ class RecurrentLayer(nn.Module):
 
     def weights(self) -> LayerWeights:
         """The parameters in the one form that the operators take for every variant."""
+        rounds = tuple(one.weights() for one in self.rounds if isinstance(one, RoundWeights))
+        options = self.mogrification
+        return self._gate_weights()._replace(capped=options.capped, rounds=rounds, variant=options.variant)
+
+    def _gate_weights(self) -> LayerWeights:
         d = self.hidden_size
         bias = self.input_weight.new_zeros(self.input_weight.size(1)) if self.bias is None else self.bias
         if self.lam is None:
@@ -95,4 +119,4 @@ class RecurrentLayer(nn.Module):
 
     def extra_repr(self) -> str:
         kind = "lstm" if self.lam is None else f"cas, lam={self.lam}"
-        return f"{len(self.input_weight)}, {self.hidden_size}, {kind}"
+        return f"{len(self.input_weight)}, {self.hidden_size}, {kind}{', capped' if self.mogrification.capped else ''}"

@@ -7,16 +7,18 @@ from torch import Tensor, nn
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.nn.layer import RecurrentLayer, check_lambda
+from cas_lstm_plugins.nn.rounds import Mogrification
 from cas_lstm_plugins.ops import recurrent
 from cas_lstm_plugins.ops.backends import BACKENDS
 from cas_lstm_plugins.ops.dropout import dropout
+from cas_lstm_plugins.ops.precision import widened
 from cas_lstm_plugins.ops.recurrent import State
 
 CELLS = ("lstm", "cas")
 
 
 class RecurrentStack(nn.Module):
-    """The stack behind every recurrent model here. Its arguments are those of `CASLSTM`."""
+    """The stack behind every recurrent model here. Its arguments are those of `CASLSTM` and `RecurrentLayer`."""
 
     def __init__(
         self,
@@ -28,6 +30,9 @@ class RecurrentStack(nn.Module):
         lam: float | str,
         residual: bool,
         dropout: float,
+        state_dropout: float = 0.0,
+        mogrification: Mogrification = Mogrification(),
+        init: str = "cas",
         bias: bool = True,
         backend: str = "auto",
         **factory: Any,
@@ -36,18 +41,20 @@ class RecurrentStack(nn.Module):
         for name, size in (("input_size", input_size), ("hidden_size", hidden_size), ("num_layers", num_layers)):
             if size < 1:
                 raise UserError(f"{name} is {size}; it must be at least 1.")
-        if not 0 <= dropout <= 1:
-            raise UserError(f"dropout is {dropout}; it must be a probability from 0 to 1.")
+        for name, rate in (("dropout", dropout), ("state_dropout", state_dropout)):
+            if not 0 <= rate <= 1:
+                raise UserError(f"{name} is {rate}; it must be a probability from 0 to 1.")
         if cell not in CELLS:
             raise unknown_choice("cell", cell, CELLS)
         if backend not in ("auto", *BACKENDS):
             raise unknown_choice("back end", backend, ("auto", *BACKENDS))
         lam = check_lambda(lam)
-        self.residual, self.dropout, self.backend = residual, dropout, backend
-        layers = [RecurrentLayer(input_size, hidden_size, None, False, bias, **factory)]
+        self.residual, self.dropout, self.state_dropout, self.backend = residual, dropout, state_dropout, backend
+        common = (bias, mogrification, init)
+        layers = [RecurrentLayer(input_size, hidden_size, None, False, *common, **factory)]
         for _ in range(num_layers - 1):
             layers.append(
-                RecurrentLayer(hidden_size, hidden_size, lam if cell == "cas" else None, True, bias, **factory)
+                RecurrentLayer(hidden_size, hidden_size, lam if cell == "cas" else None, True, *common, **factory)
             )
         self.layers = nn.ModuleList(layers)
 
@@ -66,14 +73,19 @@ class RecurrentStack(nn.Module):
         return x, results
 
     def forward(self, x: Tensor, states: Sequence[State], batch_sizes: Sequence[int]) -> tuple[Tensor, list[State]]:
-        """Packed x [N, m] and each layer's initial (h, c) [B, d] -> output [N, d] and each layer's (h, c) [N, d]."""
+        """Packed x [N, m] and each layer's initial (h, c) [B, d] -> output [N, d] and each layer's (h, c) [N, d].
+
+        State dropout draws one mask for each layer and sequence, for the whole call.
+        """
 
         def over_sequence(weights: recurrent.LayerWeights) -> recurrent.Step:
-            return lambda x, below, state: recurrent.scan(x, below, state, weights, batch_sizes, self.backend)
+            dropping = self.training and self.state_dropout
+            mask = dropout(torch.ones_like(widened(states[0][0])), self.state_dropout, True) if dropping else None
+            return lambda x, below, state: recurrent.scan(x, below, state, weights, batch_sizes, self.backend, mask)
 
         return self._climb(x, states, [over_sequence(weights) for weights in self._weights()])
 
     def stepper(self, steps: int, rows: int) -> Callable[[Tensor, Sequence[State]], tuple[Tensor, list[State]]]:
-        """`forward` for one step at a time, with N = B = `rows`, good for `steps` calls."""
+        """`forward` for one step at a time, with N = B = `rows`, good for `steps` calls. No state dropout."""
         layers = [recurrent.stepper(weights, steps, rows, self.backend) for weights in self._weights()]
         return lambda x, states: self._climb(x, states, layers)

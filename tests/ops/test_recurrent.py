@@ -16,6 +16,7 @@ from cas_lstm_plugins.nn.layer import RecurrentLayer
 from cas_lstm_plugins.ops import recurrent
 from cas_lstm_plugins.ops.backends import BACKENDS, choose_backend
 from cas_lstm_plugins.ops.recurrent import LayerWeights, loop_numba
+from cas_lstm_plugins.ops.recurrent.program import compose
 
 FAST = ["numba", "torch"]
 
@@ -79,7 +80,7 @@ def test_steps_match_reference(backend, cell_aware, b, d, dtype):
 def test_sizes_that_use_packed_weights(backend, d):
     sizes = [31, 31, 17, 2, 1]
     tensors = draw(sizes, 63, d, True, torch.float32)
-    assert loop_numba.suits(tensors[5]) == (d == 131)
+    assert loop_numba.suits(compose(tensors[4].t(), tensors[5].t(), [], "zigzag", False)) == (d == 131)
     assert_matches_reference(scan, backend, sizes, tensors)
 
 
@@ -147,12 +148,12 @@ def test_kernels_for_avx2_agree_and_leave_the_thread_count_alone(pytestconfig, t
         pytest.skip("needs an x86 processor with AVX2")
     script = """
 import torch
-from cas_lstm_plugins.nn import CASLSTM
+from cas_lstm_plugins.nn import MogrifierLSTM
 torch.set_num_threads(2)
 x, results = torch.randn(4, 15, 5, requires_grad=True), []
 for backend in ("numba", "reference"):
     torch.manual_seed(0)
-    y = CASLSTM(5, 37, 2, backend=backend)(x)[0]
+    y = MogrifierLSTM(5, 37, 2, rank=3, cell="cas", backend=backend)(x)[0]
     results.append((y, *torch.autograd.grad(y.square().sum(), x)))
 torch.testing.assert_close(*results)
 assert torch.get_num_threads() == 2

@@ -18,7 +18,7 @@ OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
 @functools.cache
 def _sources_digest() -> int:
     ops = Path(__file__).parent.parent
-    files = sorted([*ops.glob("jit/*.py"), *ops.glob("*/*_numba.py")])
+    files = sorted([*ops.glob("jit/*.py"), *ops.glob("*/*_numba.py"), ops / "recurrent/program.py"])
     return zlib.crc32(b"".join(file.read_bytes() for file in files))
 
 

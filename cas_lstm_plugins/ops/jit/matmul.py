@@ -4,9 +4,13 @@ BLAS would pack the weight again at every step. Here it is packed once into pane
 the result stays in vector registers while a panel streams past.
 """
 
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numba
+import numpy as np
+import torch
 import torch.nn.functional as F
 from llvmlite import binding, ir
 from numba.core import cgutils
@@ -21,11 +25,29 @@ _ROWS, _PANEL = (8, 32) if _WIDE else (4, 24)
 _LANES = 16 if _WIDE else 8
 
 
-def pack(weight: Tensor) -> Array:
-    """weight [K, N] -> panels [ceil(N / P), K, P], padded with zeros."""
-    if weight.size(1) % _PANEL:
-        weight = F.pad(weight, (0, -weight.size(1) % _PANEL))
-    return weight.detach().unflatten(1, (-1, _PANEL)).transpose(0, 1).contiguous().numpy()
+def pack_all(weights: Sequence[Tensor]) -> tuple[Array, Array]:
+    """Weights [K, N] -> one flat array of their panels [ceil(N / P), K, P], and where each is, for `packed_at`."""
+    shapes = [(-(-weight.size(1) // _PANEL), len(weight)) for weight in weights]
+    starts = [0, *itertools.accumulate(count * depth * _PANEL for count, depth in shapes)]
+    flat = torch.empty(starts[-1], dtype=torch.float32, device="cpu")
+    for weight, shape, (start, end) in zip(weights, shapes, itertools.pairwise(starts), strict=True):
+        missing = -weight.size(1) % _PANEL
+        whole = F.pad(weight.detach(), (0, missing)) if missing else weight.detach()
+        flat[start:end].view(*shape, _PANEL).copy_(whole.unflatten(1, (-1, _PANEL)).transpose(0, 1))
+    places = [(start, *shape) for start, shape in zip(starts, shapes, strict=False)]
+    return flat.numpy(), np.array(places, np.intp).reshape(-1, 3)
+
+
+@numba.njit(**OPTIONS)
+def packed_at(flat: Array, places: Array, n: int) -> Array:
+    start, count, depth = places[n]
+    return flat[start : start + count * depth * _PANEL].reshape(count, depth, _PANEL)
+
+
+@numba.njit(**OPTIONS)
+def padded(columns: int) -> int:
+    """The width that `matmul` writes for a weight with this many columns."""
+    return columns + -columns % _PANEL
 
 
 def _tile(rows: int) -> Any:

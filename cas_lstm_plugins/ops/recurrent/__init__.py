@@ -1,4 +1,4 @@
-"""One LSTM or cell-aware layer, over a whole packed batch or a step at a time.
+"""One LSTM or cell-aware layer, with or without Mogrifier rounds, over a whole packed batch or a step at a time.
 
 Shapes: B sequences, N = their total length, m input units, d hidden units. Rows are packed as in
 `torch.nn.utils.rnn.PackedSequence`: step after step, longest sequence first. States are at least float32.
@@ -16,9 +16,9 @@ from cas_lstm_plugins.ops.recurrent import reference
 from cas_lstm_plugins.ops.recurrent.fused_scan import fused_scan
 from cas_lstm_plugins.ops.recurrent.fused_update import fused_update
 from cas_lstm_plugins.ops.recurrent.gates import gate_kernels
-from cas_lstm_plugins.ops.recurrent.weights import LayerWeights, State
+from cas_lstm_plugins.ops.recurrent.weights import VARIANTS, LayerWeights, Round, State
 
-__all__ = ["LayerWeights", "State", "Step", "scan", "stepper"]
+__all__ = ["VARIANTS", "LayerWeights", "Round", "State", "Step", "scan", "stepper"]
 
 Step = Callable[[Tensor, Tensor | None, State], State]
 
@@ -30,17 +30,27 @@ def scan(
     weights: LayerWeights,
     batch_sizes: Sequence[int],
     backend: str = "auto",
+    mask: Tensor | None = None,
 ) -> State:
     """Run a layer: x [N, m], the lower layer's cells [N, d], the initial (h, c) [B, d] -> every row's (h, c) [N, d].
 
-    A plain LSTM layer ignores `below`. `batch_sizes` gives the number of rows at each step.
+    A plain LSTM layer ignores `below`. `batch_sizes` gives the number of rows at each step. `mask` [B, d] is
+    a constant that multiplies h wherever the next step reads it.
     """
     name = choose_backend(backend, x.device)
     x, state = widened(x), (widened(state[0]), widened(state[1]))
     below = None if below is None else widened(below)
     if name == "reference":
-        return reference.scan(x, below, state, weights, batch_sizes)
-    return fused_scan(x, below, state, weights, batch_sizes, name)
+        return reference.scan(x, below, state, weights, batch_sizes, mask)
+    return fused_scan(x, below, state, weights, batch_sizes, mask, name)
+
+
+def _stepwise_round(weights: Round, steps: int, rows: int, backend: str) -> Callable[[Tensor], Tensor]:
+    last = stepwise_linear(weights.matrices[-1].t(), weights.bias, steps, rows, backend)
+    if len(weights.matrices) == 1:
+        return last
+    first = stepwise_linear(weights.matrices[0].t(), None, steps, rows, backend)
+    return lambda x: last(first(x))
 
 
 def stepper(weights: LayerWeights, steps: int, rows: int, backend: str = "auto") -> Step:
@@ -53,9 +63,10 @@ def stepper(weights: LayerWeights, steps: int, rows: int, backend: str = "auto")
         return lambda x, below, state: reference.step(widened(x), below, state, weights)
     kernels = gate_kernels(name)
     project = stepwise_linear(torch.cat([weights.input, weights.hidden]).t(), weights.bias, steps, rows, name)
+    maps = [_stepwise_round(one, steps, rows, name) for one in weights.rounds]
 
     def step(x: Tensor, below: Tensor | None, state: State) -> State:
-        h, c = state
-        return fused_update(project(widened(torch.cat([x, h], dim=1))), widened(c), below, weights.mix, kernels)
+        x, h = reference.mogrify(widened(x), widened(state[0]), maps, weights.variant)
+        return fused_update(project(torch.cat([x, h], dim=1)), widened(state[1]), below, weights, kernels)
 
     return step

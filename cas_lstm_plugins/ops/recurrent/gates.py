@@ -11,17 +11,18 @@ class GateKernels(Protocol):
     """The elementwise work of one step. All arguments are contiguous results of `view`, or row slices of them.
 
     `gates` and `d_gates` are [B, G * d], `mix` is [4, d], and the rest are [B, d]. For a plain LSTM layer, `below`,
-    `d_below` and `mix` have no columns.
+    `d_below` and `mix` have no columns. The input gate is stored as it was before any cap.
     """
 
     def view(self, tensor: Tensor) -> Any:
         """The same memory in the form that the kernels take. It supports slicing and `+=`."""
 
-    def forward(self, gates: Any, before: Any, below: Any, mix: Any, h: Any, c: Any, tanh_c: Any) -> None:
+    def forward(self, capped: bool, gates: Any, before: Any, below: Any, mix: Any, h: Any, c: Any, tanh_c: Any) -> None:
         """Turn `gates` from pre-activations into activations, and fill `h`, `c` and `tanh_c`."""
 
     def backward(
         self,
+        capped: bool,
         gates: Any,
         before: Any,
         below: Any,

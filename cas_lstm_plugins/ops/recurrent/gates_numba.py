@@ -10,7 +10,7 @@ from torch import Tensor
 from cas_lstm_plugins.ops.jit.activations import sigmoid, tanh
 from cas_lstm_plugins.ops.jit.compiling import Array, kernel
 
-_ONE = np.float32(1)
+_ZERO, _ONE = np.float32(0), np.float32(1)
 
 
 def view(tensor: Tensor) -> Array:
@@ -18,7 +18,9 @@ def view(tensor: Tensor) -> Array:
 
 
 @kernel
-def forward_row(z: Array, before: Array, below: Array, mix: Array, h: Array, c: Array, tanh_c: Array) -> None:
+def forward_row(
+    capped: bool, z: Array, before: Array, below: Array, mix: Array, h: Array, c: Array, tanh_c: Array
+) -> None:
     d = len(c)
     i, f, u, o, g = z[:d], z[d : 2 * d], z[2 * d : 3 * d], z[3 * d : 4 * d], z[4 * d :]
     for j in range(len(g)):
@@ -28,12 +30,15 @@ def forward_row(z: Array, before: Array, below: Array, mix: Array, h: Array, c: 
             block[j] = sigmoid(block[j])
     for j in range(d):
         u[j] = tanh(u[j])
+    for j in range(d):
+        room = _ONE - f[j]
+        c[j] = (room if capped & (i[j] > room) else i[j]) * u[j]
     if len(g):
         for j in range(d):
-            c[j] = i[j] * u[j] + mix[0, j] * f[j] * before[j] + mix[1, j] * g[j] * below[j]
+            c[j] += mix[0, j] * f[j] * before[j] + mix[1, j] * g[j] * below[j]
     else:
         for j in range(d):
-            c[j] = i[j] * u[j] + f[j] * before[j]
+            c[j] += f[j] * before[j]
     for j in range(d):
         tanh_c[j] = tanh(c[j])
     for j in range(d):
@@ -42,6 +47,7 @@ def forward_row(z: Array, before: Array, below: Array, mix: Array, h: Array, c: 
 
 @kernel
 def backward_row(
+    capped: bool,
     z: Array,
     before: Array,
     below: Array,
@@ -78,16 +84,30 @@ def backward_row(
     else:
         for j in range(d):
             d_before[j] += d_c[j] * f[j]
+    if capped:  # where the cap binds, 1 - f stands in for i
+        for j in range(d):
+            room, own = _ONE - f[j], d_u[j]
+            other = d_c[j] * room * (_ONE - u[j] * u[j])
+            d_u[j] = other if i[j] > room else own
+        for j in range(d):
+            room, own = _ONE - f[j], d_f[j]
+            other = own - d_c[j] * u[j] * f[j] * room
+            d_f[j] = other if i[j] > room else own
+        for j in range(d):
+            d_i[j] *= _ZERO if i[j] > _ONE - f[j] else _ONE
 
 
 @kernel
-def forward(gates: Array, before: Array, below: Array, mix: Array, h: Array, c: Array, tanh_c: Array) -> None:
+def forward(
+    capped: bool, gates: Array, before: Array, below: Array, mix: Array, h: Array, c: Array, tanh_c: Array
+) -> None:
     for b in range(len(gates)):
-        forward_row(gates[b], before[b], below[b], mix, h[b], c[b], tanh_c[b])
+        forward_row(capped, gates[b], before[b], below[b], mix, h[b], c[b], tanh_c[b])
 
 
 @kernel
 def backward(
+    capped: bool,
     gates: Array,
     before: Array,
     below: Array,
@@ -100,4 +120,5 @@ def backward(
     d_below: Array,
 ) -> None:
     for b in range(len(gates)):
-        backward_row(gates[b], before[b], below[b], mix, tanh_c[b], d_h[b], d_c[b], d_gates[b], d_before[b], d_below[b])
+        saved = (gates[b], before[b], below[b], mix, tanh_c[b])
+        backward_row(capped, *saved, d_h[b], d_c[b], d_gates[b], d_before[b], d_below[b])

@@ -11,7 +11,9 @@ def view(tensor: Tensor) -> Tensor:
     return tensor.detach()
 
 
-def forward(gates: Tensor, before: Tensor, below: Tensor, mix: Tensor, h: Tensor, c: Tensor, tanh_c: Tensor) -> None:
+def forward(
+    capped: bool, gates: Tensor, before: Tensor, below: Tensor, mix: Tensor, h: Tensor, c: Tensor, tanh_c: Tensor
+) -> None:
     d = c.size(1)
     i, f, u, o, *vertical = gates.split(d, dim=1)
     if vertical:
@@ -22,12 +24,13 @@ def forward(gates: Tensor, before: Tensor, below: Tensor, mix: Tensor, h: Tensor
     torch.mul(f, before, out=c)
     if vertical:
         c.mul_(mix[0]).addcmul_(vertical[0] * below, mix[1])
-    c.addcmul_(i, u)
+    c.addcmul_(torch.minimum(i, 1 - f) if capped else i, u)
     torch.tanh(c, out=tanh_c)
     torch.mul(o, tanh_c, out=h)
 
 
 def backward(
+    capped: bool,
     gates: Tensor,
     before: Tensor,
     below: Tensor,
@@ -44,10 +47,15 @@ def backward(
     d_i, d_f, d_u, d_o, *d_vertical = d_gates.split(d, dim=1)
     d_c += _through_tanh(d_h * o, tanh_c)
     _through_sigmoid(d_h * tanh_c, o, grad_input=d_o)
-    _through_sigmoid(d_c * u, i, grad_input=d_i)
-    _through_tanh.grad_input(d_c * i, u, grad_input=d_u)
     d_kept = d_c * mix[0] if vertical else d_c
-    _through_sigmoid(d_kept * before, f, grad_input=d_f)
+    admitted, d_admitted, d_forget = i, d_c * u, d_kept * before
+    if capped:  # where the cap binds, 1 - f stands in for i
+        admitted, d_room = torch.minimum(i, 1 - f), d_admitted * (i > 1 - f)
+        d_admitted -= d_room
+        d_forget -= d_room
+    _through_sigmoid(d_admitted, i, grad_input=d_i)
+    _through_tanh.grad_input(d_c * admitted, u, grad_input=d_u)
+    _through_sigmoid(d_forget, f, grad_input=d_f)
     d_before.addcmul_(d_kept, f)
     if vertical:
         g, d_g, d_lifted = vertical[0], d_vertical[0], d_c * mix[1]

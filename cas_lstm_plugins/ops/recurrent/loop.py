@@ -1,12 +1,14 @@
-"""The time loop in Python, a product and a gate kernel a step, for any device, dtype and size."""
+"""The time loop in Python, a few products and a gate kernel a step, for any device, dtype and size."""
 
 import itertools
 from collections.abc import Sequence
 
-from torch import Tensor
+import torch
 
 from cas_lstm_plugins.ops.linear.products import RepeatedProduct
 from cas_lstm_plugins.ops.recurrent.gates import GateKernels
+from cas_lstm_plugins.ops.recurrent.program import H_SLOT, X_SLOT, Program
+from cas_lstm_plugins.ops.recurrent.rounds import RoundAhead, RoundBack
 from cas_lstm_plugins.ops.recurrent.tape import Adjoints, Tape
 
 
@@ -19,25 +21,42 @@ def schedule(batch_sizes: Sequence[int]) -> list[tuple[slice, slice | None]]:
     ]
 
 
-def forward(kernels: GateKernels, tape: Tape, w_hidden: Tensor, batch_sizes: Sequence[int]) -> None:
-    """Fill the tape, for the recurrent weight [G * d, d]."""
-    recur = RepeatedProduct(w_hidden, batch_sizes[0])
-    _, c0, gates, below, mix, h, c, tanh_c = map(kernels.view, tape)
+def forward(kernels: GateKernels, tape: Tape, program: Program, batch_sizes: Sequence[int]) -> None:
+    """Fill the tape."""
+    rows, d = tape.h0.shape
+    products = [
+        (tape.slots[slot, :, : weight.size(1)], RepeatedProduct(weight, rows)) for slot, weight in program.reads
+    ]
+    rounds = [RoundAhead(z, instruction, tape) for z, instruction in enumerate(program.rounds)]
+    seen = tape.slots[H_SLOT, :, :d]
+    _, c0, _, gates, below, mix, h, c, tanh_c, *_ = map(kernels.view, tape)
     for now, earlier in schedule(batch_sizes):
+        torch.mul(tape.h0 if earlier is None else tape.h[earlier], tape.mask[: now.stop - now.start], out=seen[now])
+        for one in rounds:
+            one(now)
         z = gates[now]
-        z += kernels.view(recur(tape.h0 if earlier is None else tape.h[earlier]))
-        kernels.forward(z, c0 if earlier is None else c[earlier], below[now], mix, h[now], c[now], tanh_c[now])
+        for vectors, product in products:
+            z += kernels.view(product(vectors[now]))
+        before = c0 if earlier is None else c[earlier]
+        kernels.forward(program.capped, z, before, below[now], mix, h[now], c[now], tanh_c[now])
 
 
 def backward(
-    kernels: GateKernels, tape: Tape, adjoints: Adjoints, w_hidden: Tensor, batch_sizes: Sequence[int]
+    kernels: GateKernels, tape: Tape, adjoints: Adjoints, program: Program, batch_sizes: Sequence[int]
 ) -> None:
     """Carry the gradients of h and c back through time."""
-    recur = RepeatedProduct(w_hidden.t(), batch_sizes[0])
-    _, c0, gates, below, mix, _, c, tanh_c = map(kernels.view, tape)
-    d_h0, d_c0, d_gates, d_below, d_h, d_c = map(kernels.view, adjoints)
+    products = {slot: RepeatedProduct(weight.t(), len(tape.h0)) for slot, weight in program.reads}
+    rounds = [RoundBack(z, instruction, tape, adjoints) for z, instruction in enumerate(program.rounds)]
+    _, c0, _, gates, below, mix, _, c, tanh_c, *_ = map(kernels.view, tape)
+    _, d_c0, d_gates, d_below, d_h, d_c, *_ = map(kernels.view, adjoints)
     for now, earlier in reversed(schedule(batch_sizes)):
-        before, d_h_before, d_before = (c0, d_h0, d_c0) if earlier is None else (c[earlier], d_h[earlier], d_c[earlier])
+        before, d_before = (c0, d_c0) if earlier is None else (c[earlier], d_c[earlier])
         saved = (gates[now], before, below[now], mix, tanh_c[now])
-        kernels.backward(*saved, d_h[now], d_c[now], d_gates[now], d_before, d_below[now])
-        d_h_before += kernels.view(recur(adjoints.gates[now]))
+        kernels.backward(program.capped, *saved, d_h[now], d_c[now], d_gates[now], d_before, d_below[now])
+        d_slots = {slot: product(adjoints.gates[now]) for slot, product in products.items()}
+        for one in reversed(rounds):
+            one(now, d_slots)
+        if rounds:
+            adjoints.x[now] = d_slots[X_SLOT]
+        d_h_before = adjoints.h0 if earlier is None else adjoints.h[earlier]
+        d_h_before.addcmul_(d_slots[H_SLOT], tape.mask[: now.stop - now.start])

@@ -1,114 +1,113 @@
-"""The time loop inside one Numba kernel, for float32 layers whose weight stays in cache.
+"""The time loop inside one Numba kernel, for float32 layers whose weights stay in cache.
 
 Sequences are independent, so each thread takes every `parts`-th one from start to end and never waits for another.
 """
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numba
 import numpy as np
 import torch
-from torch import Tensor
 
-from cas_lstm_plugins.ops.jit.compiling import Array, kernel, parallel_kernel
-from cas_lstm_plugins.ops.jit.matmul import matmul, pack
+from cas_lstm_plugins.ops.jit.compiling import kernel, parallel_kernel
+from cas_lstm_plugins.ops.jit.matmul import matmul, pack_all, packed_at, padded
 from cas_lstm_plugins.ops.jit.threads import share_out
-from cas_lstm_plugins.ops.recurrent import gates_numba
+from cas_lstm_plugins.ops.recurrent import gates_numba, rounds_numba
+from cas_lstm_plugins.ops.recurrent.program import H_SLOT, X_SLOT, Program
 from cas_lstm_plugins.ops.recurrent.tape import Adjoints, Tape
 
-# Every thread reads the whole weight at every step; beyond this many entries, splitting the product is faster.
+# Every thread reads every weight at every step; beyond this many entries, splitting the products is faster.
 _MOST_WEIGHTS = 1 << 21
 
 
-def suits(w_hidden: Tensor) -> bool:
-    return w_hidden.dtype == torch.float32 and w_hidden.numel() <= _MOST_WEIGHTS
+def suits(program: Program) -> bool:
+    weights = [weight for _, weight in program.reads] + [matrix for one in program.rounds for matrix in one.matrices]
+    return program.w_hidden.dtype == torch.float32 and sum(map(torch.numel, weights)) <= _MOST_WEIGHTS
 
 
 @kernel
-def _forward_part(
-    part: int,
-    parts: int,
-    starts: Array,
-    panels: Array,
-    h0: Array,
-    c0: Array,
-    gates: Array,
-    below: Array,
-    mix: Array,
-    h: Array,
-    c: Array,
-    tanh_c: Array,
-) -> None:
-    recurrent = np.empty((len(h0) // parts + 1, panels.shape[0] * panels.shape[2]), np.float32)
+def _forward_part(part: int, parts: int, *arguments: Any) -> None:
+    starts, capped, reads, panels, places = arguments[:5]
+    h0, c0, mask, gates, below, mix, h, c, tanh_c, slots, factors, inner = arguments[9:]
+    widest = max(gates.shape[1], slots.shape[2], inner.shape[2])
+    scratch = np.empty((len(h0) // parts + 1, padded(widest)), np.float32)
     for t in range(len(starts) - 1):
-        size = starts[t + 1] - starts[t]
+        first, end = starts[t] + part, starts[t + 1]
         h_before, c_before = (h[starts[t - 1] :], c[starts[t - 1] :]) if t else (h0, c0)
-        matmul(h_before[part:size:parts], panels, recurrent, t % 2 == 1)
-        for k, b in enumerate(range(part, size, parts)):
-            r = starts[t] + b
-            for j in range(gates.shape[1]):
-                gates[r, j] += recurrent[k, j]
-            gates_numba.forward_row(gates[r], c_before[b], below[r], mix, h[r], c[r], tanh_c[r])
+        for r in range(first, end, parts):
+            seen, own, kept = slots[H_SLOT, r], h_before[r - starts[t]], mask[r - starts[t]]
+            for j in range(len(own)):
+                seen[j] = own[j] * kept[j]
+        rounds_numba.forward((first, end, parts), arguments[5:9], (slots, factors, inner), scratch)
+        for turn in range(len(reads)):
+            n = len(reads) - 1 - turn if t % 2 else turn  # the last weight read is still in cache
+            matmul(slots[reads[n], first:end:parts], packed_at(panels, places, n), scratch, t % 2 == 1)
+            for k, r in enumerate(range(first, end, parts)):
+                z, term = gates[r], scratch[k]
+                for j in range(len(z)):
+                    z[j] += term[j]
+        for r in range(first, end, parts):
+            gates_numba.forward_row(capped, gates[r], c_before[r - starts[t]], below[r], mix, h[r], c[r], tanh_c[r])
 
 
 @kernel
-def _backward_part(
-    part: int,
-    parts: int,
-    starts: Array,
-    panels: Array,
-    c0: Array,
-    gates: Array,
-    below: Array,
-    mix: Array,
-    c: Array,
-    tanh_c: Array,
-    d_h0: Array,
-    d_c0: Array,
-    d_gates: Array,
-    d_below: Array,
-    d_h: Array,
-    d_c: Array,
-) -> None:
-    recurrent = np.empty((len(c0) // parts + 1, panels.shape[0] * panels.shape[2]), np.float32)
+def _backward_part(part: int, parts: int, *arguments: Any) -> None:
+    starts, capped, reads, panels, places = arguments[:5]
+    _, c0, mask, gates, below, mix, _, c, tanh_c, slots, factors, _ = arguments[9:21]
+    d_h0, d_c0, d_gates, d_below, d_h, d_c, d_x, d_factors, d_inner = arguments[21:]
+    scratch = np.empty((len(c0) // parts + 1, padded(max(slots.shape[2], d_inner.shape[2]))), np.float32)
+    d_slots = np.empty((len(slots), *scratch.shape), np.float32)
     for t in range(len(starts) - 2, -1, -1):
-        size, earlier = starts[t + 1] - starts[t], starts[max(t - 1, 0)]
+        first, end, earlier = starts[t] + part, starts[t + 1], starts[max(t - 1, 0)]
         before, d_h_before, d_before = (c[earlier:], d_h[earlier:], d_c[earlier:]) if t else (c0, d_h0, d_c0)
-        for b in range(part, size, parts):
-            r = starts[t] + b
-            gates_numba.backward_row(
-                gates[r], before[b], below[r], mix, tanh_c[r], d_h[r], d_c[r], d_gates[r], d_before[b], d_below[r]
-            )
-        matmul(d_gates[starts[t] + part : starts[t + 1] : parts], panels, recurrent, t % 2 == 1)
-        for k, b in enumerate(range(part, size, parts)):
-            for j in range(d_h.shape[1]):
-                d_h_before[b, j] += recurrent[k, j]
+        for r in range(first, end, parts):
+            b = r - starts[t]
+            saved = (gates[r], before[b], below[r], mix, tanh_c[r])
+            gates_numba.backward_row(capped, *saved, d_h[r], d_c[r], d_gates[r], d_before[b], d_below[r])
+        if len(factors):
+            d_slots.fill(0)
+        for turn in range(len(reads)):
+            n = len(reads) - 1 - turn if t % 2 else turn
+            matmul(d_gates[first:end:parts], packed_at(panels, places, n), d_slots[reads[n]], t % 2 == 1)
+        tape = (slots, factors, d_factors, d_inner)
+        rounds_numba.backward((first, end, parts), arguments[5:9], tape, d_slots, scratch)
+        for k, r in enumerate(range(first, end, parts)):
+            d_own, d_seen, kept = d_h_before[r - starts[t]], d_slots[H_SLOT, k], mask[r - starts[t]]
+            for j in range(len(d_own)):
+                d_own[j] += d_seen[j] * kept[j]
+            for j in range(d_x.shape[1]):
+                d_x[r, j] = d_slots[X_SLOT, k, j]
 
 
 @parallel_kernel
-def _forward_parts(parts: int, *arrays: Array) -> None:
+def _forward_parts(parts: int, *arguments: Any) -> None:
     for part in numba.prange(parts):
-        _forward_part(numba.intp(part), parts, *arrays)
+        _forward_part(numba.intp(part), parts, *arguments)
 
 
 @parallel_kernel
-def _backward_parts(parts: int, *arrays: Array) -> None:
+def _backward_parts(parts: int, *arguments: Any) -> None:
     for part in numba.prange(parts):
-        _backward_part(numba.intp(part), parts, *arrays)
+        _backward_part(numba.intp(part), parts, *arguments)
 
 
-def _starts(batch_sizes: Sequence[int]) -> Array:
-    return np.array([0, *itertools.accumulate(batch_sizes)], np.intp)
+def _arguments(program: Program, batch_sizes: Sequence[int], backward: bool) -> tuple[Any, ...]:
+    """The first nine arguments of either kernel."""
+    starts = np.array([0, *itertools.accumulate(batch_sizes)], np.intp)
+    reads = np.array([slot for slot, _ in program.reads], np.intp)
+    weights = pack_all([weight if backward else weight.t() for _, weight in program.reads])
+    return starts, program.capped, reads, *weights, *rounds_numba.compiled(program, backward)
 
 
-def forward(tape: Tape, w_hidden: Tensor, batch_sizes: Sequence[int]) -> None:
+def forward(tape: Tape, program: Program, batch_sizes: Sequence[int]) -> None:
     """See `loop.forward`."""
     arrays = map(gates_numba.view, tape)
-    share_out(_forward_part, _forward_parts, batch_sizes[0], _starts(batch_sizes), pack(w_hidden.t()), *arrays)
+    share_out(_forward_part, _forward_parts, batch_sizes[0], *_arguments(program, batch_sizes, False), *arrays)
 
 
-def backward(tape: Tape, adjoints: Adjoints, w_hidden: Tensor, batch_sizes: Sequence[int]) -> None:
+def backward(tape: Tape, adjoints: Adjoints, program: Program, batch_sizes: Sequence[int]) -> None:
     """See `loop.backward`."""
-    arrays = map(gates_numba.view, (tape.c0, tape.gates, tape.below, tape.mix, tape.c, tape.tanh_c, *adjoints))
-    share_out(_backward_part, _backward_parts, batch_sizes[0], _starts(batch_sizes), pack(w_hidden), *arrays)
+    arrays = map(gates_numba.view, (*tape, *adjoints))
+    share_out(_backward_part, _backward_parts, batch_sizes[0], *_arguments(program, batch_sizes, True), *arrays)

@@ -5,6 +5,14 @@ from typing import NamedTuple
 from torch import Tensor
 
 State = tuple[Tensor, Tensor]
+VARIANTS = ("zigzag", "no-zigzag", "mlstm")
+
+
+class Round(NamedTuple):
+    """An affine map whose matrix may be a product."""
+
+    matrices: tuple[Tensor, ...]  # [in, out], or [in, k] and [k, out]
+    bias: Tensor  # [out]
 
 
 class LayerWeights(NamedTuple):
@@ -22,3 +30,6 @@ class LayerWeights(NamedTuple):
     hidden: Tensor  # [d, G * d]
     bias: Tensor  # [G * d], fixed offsets included
     mix: Tensor | None  # [4, d]; None for a plain LSTM layer
+    capped: bool = False  # min(i, 1 - f) takes the place of i
+    rounds: tuple[Round, ...] = ()  # d -> m, m -> d and so on; for "mlstm", d -> d and m -> d
+    variant: str = "zigzag"

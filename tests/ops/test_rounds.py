@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from cas_lstm_plugins.ops import recurrent
+from cas_lstm_plugins.ops.backends import BACKENDS
+from cas_lstm_plugins.ops.recurrent import VARIANTS, LayerWeights, Round, loop_numba
+
+FAST = ["numba", "torch"]
+
+
+class Case:
+    """A random layer and batch, as a flat list of tensors that can be swapped for copies."""
+
+    def __init__(self, sizes, m, d, rounds, rank, variant="zigzag", capped=True, cell_aware=False, masked=True):
+        self.sizes, self.variant, self.capped, self.cell_aware = sizes, variant, capped, cell_aware
+        n, b, width = sum(sizes), sizes[0], (5 if cell_aware else 4) * d
+        self.mask = torch.rand(b, d).lt(0.7) / 0.7 if masked else None
+        self.tensors = [torch.randn(shape) for shape in [(n, m), (n, d), (b, d), (b, d), (width,)]]
+        self.tensors += [torch.rand(4, d), *(torch.randn(k, width) / k**0.5 for k in (m, d))]
+        maps = [(d, d), (m, d)] if variant == "mlstm" else [((d, m), (m, d))[z % 2] for z in range(rounds)]
+        self.each = 3 if rank else 2
+        for inputs, outputs in maps:
+            shapes = [(inputs, rank), (rank, outputs)] if rank else [(inputs, outputs)]
+            self.tensors += [*(torch.randn(shape) / shape[0] ** 0.5 for shape in shapes), torch.randn(outputs) / 3]
+
+    def leaves(self, dtype):
+        return [tensor.to(dtype, copy=True).requires_grad_() for tensor in self.tensors]
+
+    def weights(self, bias, mix, w_input, w_hidden, *rest):
+        rounds = tuple(
+            Round(rest[k : k + self.each - 1], rest[k + self.each - 1]) for k in range(0, len(rest), self.each)
+        )
+        return LayerWeights(
+            w_input, w_hidden, bias, mix if self.cell_aware else None, self.capped, rounds, self.variant
+        )
+
+    def scan(self, backend, x, below, h0, c0, *weights):
+        return recurrent.scan(x, below, (h0, c0), self.weights(*weights), self.sizes, backend, self.mask)
+
+    def steps(self, backend, x, below, h0, c0, *weights):
+        step, states = recurrent.stepper(self.weights(*weights), len(self.sizes), len(h0), backend), [(h0, c0)]
+        for x_t, below_t in zip(x.split(self.sizes), below.split(self.sizes), strict=True):
+            states.append(step(x_t, below_t, states[-1]))
+        return tuple(torch.cat(part) for part in zip(*states[1:], strict=True))
+
+    def check(self, run, backend, dtype):
+        exact, own = self.leaves(torch.float64), self.leaves(dtype)
+        expected, actual = self.scan("reference", *exact), run(backend, *own)
+        cotangents = [torch.randn_like(part) for part in actual]
+        expected += torch.autograd.grad(expected, exact, [part.double() for part in cotangents], materialize_grads=True)
+        actual += torch.autograd.grad(actual, own, cotangents, materialize_grads=True)
+        tolerance = 1e-11 if dtype == torch.float64 else 3e-5
+        for ours, theirs in zip(actual, expected, strict=True):
+            assert_close(ours.double(), theirs, rtol=0, atol=tolerance * max(1, theirs.abs().max().item()))
+
+
+@pytest.mark.usefixtures("poisoned_buffers")
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(
+    ("backend", "dtype"), [("numba", torch.float32), ("numba", torch.float64), ("torch", torch.float32)]
+)
+@given(
+    sizes=st.lists(st.integers(1, 19), min_size=1, max_size=4),
+    m=st.integers(1, 70),
+    d=st.integers(1, 40),
+    rounds=st.integers(0, 6),
+    rank=st.sampled_from([0, 1, 5, 33, 170]),
+    switches=st.tuples(st.booleans(), st.booleans(), st.booleans()),
+)
+def test_scan_matches_reference(variant, backend, dtype, sizes, m, d, rounds, rank, switches):
+    case = Case(sorted(sizes, reverse=True), m, d, rounds, rank, variant, *switches)
+    case.check(case.scan, backend, dtype)
+
+
+@pytest.mark.parametrize("backend", FAST)
+@pytest.mark.parametrize(("variant", "rank"), [("zigzag", 3), ("zigzag", 0), ("no-zigzag", 3), ("mlstm", 0)])
+def test_steps_match_reference(backend, variant, rank):
+    case = Case([3] * 4, 7, 5, 3, rank, variant, cell_aware=True, masked=False)
+    case.check(case.steps, backend, torch.float64)
+
+
+def test_a_layer_too_large_for_the_compiled_loop(monkeypatch):
+    monkeypatch.setattr(loop_numba, "forward", None)
+    case = Case([17, 17, 2], 520, 523, 3, 130, capped=False)
+    case.check(case.scan, "numba", torch.float32)
+
+
+@pytest.mark.parametrize("backend", FAST)
+@pytest.mark.parametrize(("variant", "rank"), [("zigzag", 2), ("no-zigzag", 0), ("mlstm", 0)])
+def test_gradcheck(backend, variant, rank):
+    case = Case([2, 2, 1], 2, 3, 3, rank, variant, cell_aware=True)
+    assert torch.autograd.gradcheck(lambda *inputs: case.scan(backend, *inputs), case.leaves(torch.float64))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-11), (torch.float32, 2e-5)])
+@pytest.mark.parametrize("count", [1, 4, 5])
+def test_vectors_of_a_public_port(shared, backend, dtype, tolerance, count):
+    arrays = np.load(shared / "vectors" / f"mogrifier_layer_r{count}.npz")
+    v = {key: torch.tensor(arrays[key], dtype=dtype) for key in arrays.files}
+    steps, batch, d = v["h"].shape
+    w_input, w_hidden, bias = (torch.cat([v[f"{name}_{gate}"] for gate in "ifjo"]).t() for name in "WUb")
+    rounds = tuple(Round((v[f"M_{z}"].t(),), v[f"b_{z}"]) for z in range(1, count + 1))
+    x, zero = v["x"].flatten(0, 1).requires_grad_(), torch.zeros(batch, d, dtype=dtype)
+    weights = LayerWeights(w_input, w_hidden, bias, None, rounds=rounds)
+    h, c = recurrent.scan(x, None, (zero, zero), weights, [batch] * steps, backend)
+    (d_x,) = torch.autograd.grad(h, x, v["grad_h"].flatten(0, 1))
+    for ours, key in ((h, "h"), (c[-batch:], "c_last"), (d_x, "grad_x")):
+        assert_close(ours, v[key].view_as(ours), rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_cap_keeps_cells_within_one(backend):
+    """c is then a weighted mean of the last c and a tanh, with weights that sum to at most 1."""
+    largest = {}
+    for capped in (True, False):
+        weights = LayerWeights(torch.randn(3, 8), torch.randn(2, 8), torch.full((8,), 2.0), None, capped)
+        zero = torch.zeros(4, 2)
+        largest[capped] = (
+            recurrent.scan(torch.randn(200, 3), None, (zero, zero), weights, [4] * 50, backend)[1].abs().max()
+        )
+    assert largest[True] <= 1 < largest[False]
