@@ -1,4 +1,4 @@
-"""Cell-aware stacked LSTMs and stack attention for fairseq and PyTorch.
+"""Cell-aware stacked LSTMs, Mogrifiers and stack attention for fairseq and PyTorch.
 
 Importing this package loads neither torch nor fairseq. Under `--user-dir`, where fairseq is already loaded, the
 import registers the architectures and tasks; in any other order, call `register()`.
@@ -20,7 +20,7 @@ __version__ = "0.1.0"
 def register() -> None:
     """Import fairseq, mend it, and register everything of ours with it. Safe to call again."""
     importlib.import_module("cas_lstm_plugins.compat").apply()
-    for package in ("models", "optim", "tasks"):
+    for package in ("criterions", "models", "optim", "tasks"):
         importlib.import_module(f"cas_lstm_plugins.{package}")
 
 

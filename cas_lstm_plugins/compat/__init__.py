@@ -17,6 +17,7 @@ def apply() -> None:
     checkpoints.allow_fairseq_types()
     checkpoints.broadcast_with_torch()
     checkpoints.copy_atomically()
+    checkpoints.prepare_saves_on_all_ranks()
     checkpoints.restart_rebatched_epochs()
     numpy2.restore_compat_long()
     numpy2.widen_index_offsets()

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from fairseq import checkpoint_utils
 from fairseq.data.iterators import EpochBatchIterator
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
@@ -54,6 +55,18 @@ def copy_atomically() -> None:
         return True
 
     PathManager.copy = staticmethod(copy)
+
+
+def prepare_saves_on_all_ranks() -> None:
+    """fairseq asks for a task's state on rank 0 alone, where gathering it from the others would hang."""
+    stock = checkpoint_utils.save_checkpoint
+
+    def save_checkpoint(cfg: Any, trainer: Any, *args: Any) -> Any:
+        if hasattr(trainer.task, "before_saving"):
+            trainer.task.before_saving(trainer.get_model())
+        return stock(cfg, trainer, *args)
+
+    checkpoint_utils.save_checkpoint = save_checkpoint
 
 
 def restart_rebatched_epochs() -> None:

@@ -1,16 +1,21 @@
 """Registers the models, and every named architecture."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 from fairseq.models import register_model_architecture
 
 from cas_lstm_plugins.architectures import ARCHITECTURES, Architecture
-from cas_lstm_plugins.models import cas_lstm, stack_rnn, stack_transformer  # noqa: F401
+from cas_lstm_plugins.models import cas_lstm, mogrifier, stack_rnn, stack_transformer  # noqa: F401
+
+
+def _given(args: Any) -> Mapping[str, Any]:
+    return args if isinstance(args, Mapping) else vars(args)
 
 
 def _fill_in(architecture: Architecture, args: Any) -> None:
-    for name, value in architecture.settings_for(getattr(args, "stack", None)).items():
+    for name, value in architecture.settings_for(_given(args)).items():
         if not hasattr(args, name):
             setattr(args, name, value)
 

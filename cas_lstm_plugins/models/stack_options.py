@@ -1,10 +1,7 @@
 """What the stack transformers and the stack RNN share."""
 
 from dataclasses import dataclass
-from typing import Any, Optional
-
-import torch
-from torch import Tensor
+from typing import Optional
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.options import ModelConfig, option
@@ -26,13 +23,3 @@ class StackConfig(ModelConfig):
             raise UserError("--length-limit counts the end-of-sentence, so it must be at least 2.")
         if not 0 <= self.init_range <= 100:
             raise UserError(f"--init-range is {self.init_range}; it must be from 0 to 100.")
-
-
-@dataclass
-class LanguageModelConfig(ModelConfig):
-    closed_vocabulary: bool = option(False, "give the unknown symbol no probability")
-
-    def excluded_logits(self, dictionary: Any) -> Tensor:
-        """[V]: minus infinity for the symbols that are outside the softmax, and 0 for the rest."""
-        excluded = [dictionary.bos(), dictionary.pad(), *([dictionary.unk()] if self.closed_vocabulary else [])]
-        return torch.zeros(len(dictionary)).index_fill(0, torch.tensor(excluded), -torch.inf)

@@ -9,7 +9,8 @@ from fairseq.models import FairseqIncrementalDecoder, FairseqLanguageModel, regi
 from torch import Tensor, nn
 
 from cas_lstm_plugins.models.options import option
-from cas_lstm_plugins.models.stack_options import LanguageModelConfig, StackConfig
+from cas_lstm_plugins.models.shared_options import LanguageModelConfig
+from cas_lstm_plugins.models.stack_options import StackConfig
 from cas_lstm_plugins.nn.stack import RecurrentStack
 from cas_lstm_plugins.ops.precision import widened
 from cas_lstm_plugins.ops.recurrent import State

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.nn.rounds import Mogrification, RoundWeights, truncated_normal
+from cas_lstm_plugins.nn.rounds import NO_ROUNDS, Mogrification, RoundWeights, truncated_normal
 from cas_lstm_plugins.ops.recurrent import LayerWeights
 
 VARIANTS = ("trainable", "none", "peephole")
@@ -39,7 +39,7 @@ class RecurrentLayer(nn.Module):
         lam: float | str | None,
         upper: bool,
         bias: bool,
-        mogrification: Mogrification = Mogrification(),
+        mogrification: Mogrification = NO_ROUNDS,
         init: str = "cas",
         **factory: Any,
     ) -> None:

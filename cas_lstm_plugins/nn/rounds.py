@@ -19,8 +19,6 @@ def truncated_normal(tensor: Tensor, std: float) -> None:
 
 @dataclass(frozen=True)
 class Mogrification:
-    """The default leaves a layer as it is."""
-
     rounds: int = 0
     rank: int = 0  # 0 for whole matrices
     variant: str = "zigzag"
@@ -42,6 +40,9 @@ class Mogrification:
             return [(d, d), (m, d)]
         inner = (self.rank,) if self.rank else ()
         return [(m, *inner, d) if z % 2 else (d, *inner, m) for z in range(self.rounds)]
+
+
+NO_ROUNDS = Mogrification()
 
 
 class RoundWeights(nn.Module):

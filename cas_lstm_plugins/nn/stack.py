@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.nn.layer import RecurrentLayer, check_lambda
-from cas_lstm_plugins.nn.rounds import Mogrification
+from cas_lstm_plugins.nn.rounds import NO_ROUNDS, Mogrification
 from cas_lstm_plugins.ops import recurrent
 from cas_lstm_plugins.ops.backends import BACKENDS
 from cas_lstm_plugins.ops.dropout import dropout
@@ -31,7 +32,7 @@ class RecurrentStack(nn.Module):
         residual: bool,
         dropout: float,
         state_dropout: float = 0.0,
-        mogrification: Mogrification = Mogrification(),
+        mogrification: Mogrification = NO_ROUNDS,
         init: str = "cas",
         bias: bool = True,
         backend: str = "auto",

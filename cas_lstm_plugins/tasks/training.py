@@ -70,13 +70,19 @@ class TrainingTask(FairseqTask):
             # The trainer would skip the batch and carry on, which quietly trains on less data.
             raise MemoryError(f"{error} Lower --max-tokens and raise --update-freq to match.") from error
 
-    def get_checkpoint_dict(self) -> dict[str, Any]:
-        state = {
+    def before_saving(self, model: Any) -> None:
+        """Runs on all ranks, unlike `own_state`."""
+
+    def own_state(self) -> dict[str, Any]:
+        """What `set_checkpoint_dict` gets back on resume."""
+        return {
             "best": self.stop_rule.best,
             "validations_since_best": self.stop_rule.validations_since_best,
             "vocabulary": fingerprint(self.source_dictionary.symbols),
         }
-        return {type(self).__name__: state}  # fairseq hands back only what is stored under the class's name
+
+    def get_checkpoint_dict(self) -> dict[str, Any]:
+        return {type(self).__name__: self.own_state()}  # fairseq hands back only what is under the class's name
 
     def set_checkpoint_dict(self, state: dict[str, Any]) -> None:
         self.stop_rule = StopRule(state["best"], state["validations_since_best"])

@@ -26,7 +26,10 @@ def archs(
         for stack, settings in architecture.by_stack.items():
             print(f"With --stack {stack}: {shlex.join(flags.to_words(flags.from_settings(settings)))}")
         print(f"\nPreset: {shlex.join(flags.to_words(flags.from_settings(architecture.preset)))}")
-        print(f"With no limit given, training ends after {architecture.epochs} epochs at the latest.")
+        if baseline := {**architecture.without_rounds, **architecture.preset_without_rounds}:
+            print(f"With --mogrifier-rounds 0: {shlex.join(flags.to_words(flags.from_settings(baseline)))}")
+        end = f"{architecture.updates:,} updates" if architecture.updates else f"{architecture.epochs} epochs"
+        print(f"With no limit given, training ends after {end} at the latest.")
     else:
         rows = [(key, architecture.task, architecture.summary) for key, architecture in chosen.items()]
         terminal.print_table(["Architecture", "Task", "Summary"], rows)

@@ -77,7 +77,8 @@ def test_steps_match_reference(backend, cell_aware, b, d, dtype):
 
 @pytest.mark.parametrize("backend", FAST)
 @pytest.mark.parametrize("d", [131, 701])
-def test_sizes_that_use_packed_weights(backend, d):
+def test_sizes_that_use_packed_weights(backend, d, monkeypatch):
+    monkeypatch.setattr(loop_numba, "_MOST_READS", 1 << 21)
     sizes = [31, 31, 17, 2, 1]
     tensors = draw(sizes, 63, d, True, torch.float32)
     assert loop_numba.suits(compose(tensors[4].t(), tensors[5].t(), [], "zigzag", False)) == (d == 131)

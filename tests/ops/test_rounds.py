@@ -84,6 +84,7 @@ def test_steps_match_reference(backend, variant, rank):
 
 
 def test_a_layer_too_large_for_the_compiled_loop(monkeypatch):
+    monkeypatch.setattr(loop_numba, "_MOST_READS", 1 << 21)
     monkeypatch.setattr(loop_numba, "forward", None)
     case = Case([17, 17, 2], 520, 523, 3, 130, capped=False)
     case.check(case.scan, "numba", torch.float32)

@@ -4,17 +4,16 @@ from dataclasses import dataclass
 from typing import Optional
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.models.options import ModelConfig, option
-from cas_lstm_plugins.nn.layer import check_lambda
+from cas_lstm_plugins.models.options import option
+from cas_lstm_plugins.models.shared_options import RecurrentConfig
 from cas_lstm_plugins.nn.stack import CELLS
 
 
 # ruff: noqa: UP045 (see ModelConfig)
 @dataclass
-class CASLSTMConfig(ModelConfig):
+class CASLSTMConfig(RecurrentConfig):
     encoder_cell: str = option("cas", "the encoder's upper layers", *CELLS)
     decoder_cell: str = option("cas", "the decoder's upper layers", *CELLS)
-    cas_lambda: str = option("0.5", "the lower cell's share: a number from 0 to 1, trainable, none or peephole")
     residual: bool = option(False, "add each upper layer's input to its output")
     state_handoff: str = option("both", "which final encoder states start the decoder", "both", "hidden", "none")
     encoder_layers: int = option(2, "encoder layers")
@@ -37,9 +36,9 @@ class CASLSTMConfig(ModelConfig):
     decoder_dropout_out: Optional[float] = option(None, "dropout between decoder layers and on the attention output")
 
     def check(self) -> None:
+        super().check()
         if not (self.embed_init > 0 and self.embed_scale > 0):
             raise UserError("--embed-init and --embed-scale must be above 0.")
-        check_lambda(self.cas_lambda)
         if self.state_handoff != "none" and self.encoder_layers != self.decoder_layers:
             raise UserError(
                 f"Each decoder layer starts from its encoder layer, but --encoder-layers is {self.encoder_layers} "

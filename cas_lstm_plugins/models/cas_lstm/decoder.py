@@ -52,6 +52,7 @@ class CASLSTMDecoder(FairseqIncrementalDecoder):
             lam=config.cas_lambda,
             residual=config.residual,
             dropout=self.dropout_out,
+            mogrification=config.mogrification(),
         )
         self.attention = SourceAttention(source_size, d)
         self.to_embedding = _projection(d, config.decoder_embed_dim)

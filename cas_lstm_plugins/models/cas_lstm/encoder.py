@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from cas_lstm_plugins.models.cas_lstm.config import CASLSTMConfig
-from cas_lstm_plugins.nn import CASLSTM
+from cas_lstm_plugins.nn.stacked_lstm import StackedLSTM
 from cas_lstm_plugins.ops.dropout import dropout
 
 
@@ -27,7 +27,7 @@ class CASLSTMEncoder(FairseqEncoder):
         self.embed, self.embed_scale = embed, config.embed_scale
         self.dropout_in = config.rate(config.encoder_dropout_in)
         self.dropout_out = config.rate(config.encoder_dropout_out)
-        self.rnn = CASLSTM(
+        self.rnn = StackedLSTM(
             config.encoder_embed_dim,
             config.encoder_hidden_size,
             config.encoder_layers,
@@ -36,6 +36,7 @@ class CASLSTMEncoder(FairseqEncoder):
             cell=config.encoder_cell,
             lam=config.cas_lambda,
             residual=config.residual,
+            mogrification=config.mogrification(),
         )
 
     def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None, **unused: Any) -> Encoded:

@@ -8,7 +8,8 @@ from fairseq.models.transformer import TransformerConfig
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.options import option
-from cas_lstm_plugins.models.stack_options import LanguageModelConfig, StackConfig
+from cas_lstm_plugins.models.shared_options import LanguageModelConfig
+from cas_lstm_plugins.models.stack_options import StackConfig
 from cas_lstm_plugins.nn.stack_attention import ACTIVATIONS
 
 # ruff: noqa: UP045 (see ModelConfig)

@@ -18,13 +18,15 @@ from cas_lstm_plugins.ops.recurrent import gates_numba, rounds_numba
 from cas_lstm_plugins.ops.recurrent.program import H_SLOT, X_SLOT, Program
 from cas_lstm_plugins.ops.recurrent.tape import Adjoints, Tape
 
-# Every thread reads every weight at every step; beyond this many entries, splitting the products is faster.
-_MOST_WEIGHTS = 1 << 21
+# Every thread reads every weight at every step. Beyond this many reads, splitting the products is faster.
+_MOST_READS = 1 << 24
+_MOST_THREADS_COUNTED = 8  # a weight that fits this many times is small enough for the cores' own caches
 
 
 def suits(program: Program) -> bool:
     weights = [weight for _, weight in program.reads] + [matrix for one in program.rounds for matrix in one.matrices]
-    return program.w_hidden.dtype == torch.float32 and sum(map(torch.numel, weights)) <= _MOST_WEIGHTS
+    reads = sum(map(torch.numel, weights)) * min(torch.get_num_threads(), _MOST_THREADS_COUNTED)
+    return program.w_hidden.dtype == torch.float32 and reads <= _MOST_READS
 
 
 @kernel

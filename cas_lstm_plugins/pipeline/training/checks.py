@@ -5,10 +5,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from cas_lstm_plugins.architectures import find_architecture
+from cas_lstm_plugins.architectures.base import flag_name
 from cas_lstm_plugins.corpora.manifest import Manifest
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.pipeline.run_folder import Saved
-from cas_lstm_plugins.pipeline.training.flags import Flags, flag_name, model_config
+from cas_lstm_plugins.pipeline.training.flags import Flags, model_config
 
 _RESERVED = {
     ("--arch", "-a"): "Give --arch before the `--`.",
@@ -46,6 +48,7 @@ def check_paths(data: Path, words: Sequence[str]) -> None:
 def check_settings(args: argparse.Namespace) -> None:
     import torch
 
+    from cas_lstm_plugins.criterions.penalty import check_penalty
     from cas_lstm_plugins.ops.backends import choose_backend
     from cas_lstm_plugins.optim.plateau import check_schedule
 
@@ -66,6 +69,8 @@ def check_settings(args: argparse.Namespace) -> None:
                 raise UserError(f"{flag_name(option)} is {value}; it must be above 0.")
     if args.lr_scheduler == "cas_plateau":
         check_schedule(args)
+    if hasattr(args, "l2_penalty"):
+        check_penalty(args)
     if not 0 <= getattr(args, "label_smoothing", 0) < 1:
         raise UserError(f"--label-smoothing is {args.label_smoothing}; it must be at least 0 and below 1.")
 
@@ -94,12 +99,18 @@ def check_lengths(args: argparse.Namespace, data: Manifest) -> None:
 
 
 def check_language_model(args: argparse.Namespace, data: Manifest) -> None:
-    from cas_lstm_plugins.tasks.sentence_lm import check_criterion, check_task
+    from cas_lstm_plugins.tasks import averaging, sentence_lm, stream_lm
 
-    if args.task != "cas_sentence_lm":
-        raise UserError(f"casctl trains this model a line at a time. Leave out --task {args.task}.")
-    check_task(args)
-    check_criterion(args)
+    own = find_architecture(args.arch).preset["task"]
+    if args.task != own:
+        raise UserError(f"casctl trains {args.arch} with the task {own}. Leave out --task {args.task}.")
+    sentence_lm.check_criterion(args)
+    (sentence_lm.check_task if own == "cas_sentence_lm" else averaging.check_averaging)(args)
+    if own == "cas_stream_lm":
+        stream_lm.check_streams(args)
+        stream_lm.check_batch(args.max_tokens)
+    if args.sentence_avg and args.criterion == "cas_sequence_loss":
+        raise UserError("This loss is already a mean over sequences. Leave out --sentence-avg.")
     for split in (args.train_subset, *args.valid_subset.split(",")):
         if getattr(args, "closed_vocabulary", False) and any(data["splits"].get(split, {}).get("unknown", ())):
             raise UserError(
@@ -114,7 +125,7 @@ def check_resumable(args: argparse.Namespace, saved: Saved) -> None:
     fixed["seed"] = config["common"]["seed"]
     fixed |= {part: config[part]["_name"] for part in ("optimizer", "criterion", "lr_scheduler")}
     fixed["best_checkpoint_metric"] = config["checkpoint"]["best_checkpoint_metric"]
-    defaults = vars(model_config(args.arch, getattr(args, "stack", None)))
+    defaults = vars(model_config(args.arch, vars(args)))
     for name, before in fixed.items():
         if (now := getattr(args, name, defaults.get(name))) != before:
             raise UserError(

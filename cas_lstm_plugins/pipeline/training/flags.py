@@ -8,13 +8,10 @@ from typing import Any, NoReturn
 
 import cas_lstm_plugins
 from cas_lstm_plugins.architectures import find_architecture
+from cas_lstm_plugins.architectures.base import flag_name
 from cas_lstm_plugins.errors import UserError, unknown_choice
 
 Flags = dict[str, list[str]]
-
-
-def flag_name(option: str) -> str:
-    return "--" + option.replace("_", "-")
 
 
 def from_settings(settings: Mapping[str, Any]) -> Flags:
@@ -37,17 +34,22 @@ def from_words(words: Sequence[str]) -> Flags:
     return flags
 
 
+def values(flags: Flags) -> dict[str, str]:
+    """{"--max-tokens": ["9"]} -> {"max_tokens": "9"}."""
+    return {name.lstrip("-").replace("-", "_"): " ".join(words) for name, words in flags.items()}
+
+
 def to_words(flags: Flags) -> list[str]:
     return [word for name, values in flags.items() for word in (name, *values)]
 
 
-def model_config(arch: str, stack: str | None = None) -> Any:
-    """An architecture's config dataclass, filled in."""
+def model_config(arch: str, given: Mapping[str, Any] | None = None) -> Any:
+    """An architecture's config dataclass, filled in with the defaults that go with the `given` options."""
     cas_lstm_plugins.register()
     from fairseq.models import MODEL_DATACLASS_REGISTRY
 
     architecture = find_architecture(arch)
-    return MODEL_DATACLASS_REGISTRY[architecture.model](**architecture.settings_for(stack))
+    return MODEL_DATACLASS_REGISTRY[architecture.model](**architecture.settings_for(given or {}))
 
 
 def model_options(arch: str) -> list[tuple[str, Any, str]]:

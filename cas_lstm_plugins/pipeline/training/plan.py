@@ -129,7 +129,7 @@ def _suited_to(data: Manifest, architecture: Architecture) -> Settings:
     """Model options that follow from the data."""
     if cfl := data.get("cfl"):
         return {"closed_vocabulary": True, **architecture.by_grammar.get(cfl["grammar"], {})}
-    return {"closed_vocabulary": data.get("unit") == "byte"}
+    return {"closed_vocabulary": data.get("unit") == "byte" or data["task"] == "reverse-copy"}
 
 
 def _count_parameters(args: argparse.Namespace, request: Request, data: Manifest, parent: ModelFolder | None) -> int:
@@ -162,7 +162,8 @@ def plan_training(request: Request) -> Plan:
     resume = run_folder.latest(request.out) if run else None
 
     # The stored flags, not today's preset: a run keeps the settings that it began with.
-    settings = run["flags"] if run else flags.from_settings({**architecture.preset, **_EVERY_RUN})
+    preset = architecture.preset_for(flags.values(asked))
+    settings = run["flags"] if run else flags.from_settings({**preset, **_EVERY_RUN})
     if not run and not request.init_from:
         settings |= flags.from_settings(_suited_to(data, architecture))
     origin = run and run.get("init_from")
@@ -190,7 +191,8 @@ def plan_training(request: Request) -> Plan:
         "restore_file": resume.path.absolute()
         if resume and resume.path.name != run_folder.CHECKPOINTS["last"]
         else None,
-        "max_epoch": None if limits else architecture.epochs,
+        "max_epoch": None if limits else architecture.epochs or None,
+        "max_update": None if limits else architecture.updates or None,
     }
 
     def arguments() -> list[str]:
@@ -204,7 +206,7 @@ def plan_training(request: Request) -> Plan:
     args = flags.parse(words)
     checks.check_settings(args)
     checks.check_lengths(args, data)
-    if data["task"] == "lm":
+    if data["task"] in ("lm", "reverse-copy"):
         checks.check_language_model(args, data)
     if resume:
         checks.check_resumable(args, resume)

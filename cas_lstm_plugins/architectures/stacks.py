@@ -1,45 +1,8 @@
-"""The named architectures and their training presets, as plain data that needs neither torch nor fairseq."""
+"""The stack transformers and the stack RNN."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
-from cas_lstm_plugins.errors import unknown_choice
-
-Settings = Mapping[str, str | int | float | bool]
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """Keys of `settings` and `preset` are fairseq's options, with underscores."""
-
-    model: str  # the registered model that it configures
-    task: str  # the kind of data folder that it trains on
-    summary: str
-    settings: Settings  # model options; stock fairseq applies these too
-    preset: Settings  # training options, which fairseq gives an architecture no way to set
-    epochs: int  # where training ends if no limit is given and it has not stopped early
-    by_stack: Mapping[str, Settings] = field(default_factory=dict)  # model options that follow --stack
-    by_grammar: Mapping[str, Settings] = field(default_factory=dict)  # what casctl adds for a context-free task
-
-    def settings_for(self, stack: str | None = None) -> Settings:
-        return {**self.settings, **self.by_stack.get(stack or "nondeterministic", {})}
-
-
-def _sizes(layers: int, embed: int, hidden: int) -> Settings:
-    sizes = {"layers": layers, "embed_dim": embed, "hidden_size": hidden}
-    return {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()}
-
-
-_TRANSLATION: Settings = {
-    "task": "cas_translation",
-    "criterion": "label_smoothed_cross_entropy",
-    "label_smoothing": 0.1,
-    "optimizer": "adam",
-    "adam_betas": "(0.9, 0.98)",
-    "lr_scheduler": "inverse_sqrt",
-    "clip_norm": 1.0,
-    "patience": 5,
-}
+from cas_lstm_plugins.architectures.base import TRANSLATION, Architecture, Settings
 
 # The stack attention paper's training. It draws each run's rate from a range; these rates lie within those ranges.
 _PAPER: Settings = {
@@ -97,64 +60,13 @@ def _europarl(width: int) -> Architecture:
     )
 
 
-# With fairseq's U(-0.1, 0.1) embeddings, a narrow model saturates its tanh output before the logits are large enough,
-# and attention is slow to form. Hence `embed_init` and `embed_scale`, which bring inputs to a deviation of about 0.5.
 ARCHITECTURES: Mapping[str, Architecture] = {
-    "cas_lstm_tiny": Architecture(
-        model="cas_lstm",
-        task="translation",
-        summary="2+2 layers of 64; trains in seconds, for tests and toy data",
-        settings={**_sizes(2, 64, 64), "embed_init": 0.5, "embed_scale": 2.0, "dropout": 0.1},
-        preset={**_TRANSLATION, "lr": 0.005, "warmup_updates": 100, "max_tokens": 800},
-        epochs=20,
-    ),
-    "cas_lstm_small": Architecture(
-        model="cas_lstm",
-        task="translation",
-        summary="2+2 layers of 256; for a laptop and tens of thousands of pairs",
-        settings={**_sizes(2, 256, 256), "embed_init": 0.2, "embed_scale": 4.0, "dropout": 0.3},
-        preset={**_TRANSLATION, "lr": 0.003, "warmup_updates": 400, "max_tokens": 1200},
-        epochs=40,
-    ),
-    "cas_lstm_iwslt_de_en": Architecture(
-        model="cas_lstm",
-        task="translation",
-        summary="the paper's model: 2+2 layers of 256, one direction, untied",
-        settings={
-            **_sizes(2, 256, 256),
-            "encoder_directions": 1,
-            "tie_embeddings": "none",
-            "recurrent_init": "uniform",
-            "dropout": 0.2,
-            "encoder_dropout_in": 0.0,
-            "encoder_dropout_out": 0.0,
-            "decoder_dropout_in": 0.0,
-        },
-        preset={**_TRANSLATION, "lr": 0.002, "warmup_updates": 1000, "max_tokens": 4000},
-        epochs=60,
-    ),
-    "cas_lstm_wmt_en_de": Architecture(
-        model="cas_lstm",
-        task="translation",
-        summary="4+4 layers of 1024; for GPUs and millions of pairs",
-        settings={**_sizes(4, 1024, 1024), "embed_scale": 8.0, "dropout": 0.2},
-        preset={
-            **_TRANSLATION,
-            "lr": 0.001,
-            "warmup_updates": 4000,
-            "max_tokens": 4000,
-            "update_freq": 8,
-            "save_interval_updates": 2000,
-            "patience": 10,
-        },
-        epochs=30,
-    ),
     "stack_transformer_tiny": Architecture(
         model="stack_transformer",
         task="translation",
         summary="2+2 layers of 64; trains in seconds, for tests and toy data",
         settings={**_TINY_TRANSFORMER, "encoder_layers": 2},
-        preset={**_TRANSLATION, "lr": 0.004, "warmup_updates": 100, "max_tokens": 800},
+        preset={**TRANSLATION, "lr": 0.004, "warmup_updates": 100, "max_tokens": 800},
         epochs=20,
     ),
     **{f"stack_transformer_europarl_{width}": _europarl(width) for width in (160, 240, 360)},
@@ -203,9 +115,3 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         epochs=200,
     ),
 }
-
-
-def find_architecture(name: str) -> Architecture:
-    if name not in ARCHITECTURES:
-        raise unknown_choice("architecture", name, ARCHITECTURES)
-    return ARCHITECTURES[name]

@@ -1,0 +1,21 @@
+"""The named architectures and their training presets, as plain data that needs neither torch nor fairseq."""
+
+from collections.abc import Mapping
+
+from cas_lstm_plugins.architectures import cas_lstm, mogrifier, stacks
+from cas_lstm_plugins.architectures.base import Architecture, Settings
+from cas_lstm_plugins.errors import unknown_choice
+
+__all__ = ["ARCHITECTURES", "Architecture", "Settings", "find_architecture"]
+
+ARCHITECTURES: Mapping[str, Architecture] = {
+    **cas_lstm.ARCHITECTURES,
+    **stacks.ARCHITECTURES,
+    **mogrifier.ARCHITECTURES,
+}
+
+
+def find_architecture(name: str) -> Architecture:
+    if name not in ARCHITECTURES:
+        raise unknown_choice("architecture", name, ARCHITECTURES)
+    return ARCHITECTURES[name]

@@ -1,0 +1,53 @@
+"""What an architecture is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+Settings = Mapping[str, str | int | float | bool]
+_WIDTHS = {"hidden_size": "parameter_budget", "parameter_budget": "hidden_size"}
+
+TRANSLATION: Settings = {
+    "task": "cas_translation",
+    "criterion": "label_smoothed_cross_entropy",
+    "label_smoothing": 0.1,
+    "optimizer": "adam",
+    "adam_betas": "(0.9, 0.98)",
+    "lr_scheduler": "inverse_sqrt",
+    "clip_norm": 1.0,
+    "patience": 5,
+}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Keys of `settings` and `preset` are fairseq's options, with underscores."""
+
+    model: str  # the registered model that it configures
+    task: str  # the kind of data folder that it trains on
+    summary: str
+    settings: Settings  # model options; stock fairseq applies these too
+    preset: Settings  # training options, which fairseq gives an architecture no way to set
+    epochs: int  # where training ends if no limit is given and it has not stopped early
+    by_stack: Mapping[str, Settings] = field(default_factory=dict)  # model options that follow --stack
+    by_grammar: Mapping[str, Settings] = field(default_factory=dict)  # what casctl adds for a context-free task
+    updates: int = 0  # replaces `epochs`
+    without_rounds: Settings = field(default_factory=dict)  # model options that follow --mogrifier-rounds 0
+    preset_without_rounds: Settings = field(default_factory=dict)
+
+    def settings_for(self, given: Mapping[str, Any]) -> Settings:
+        """The model options that go with those that the user gave."""
+        settings = {**self.settings, **self.by_stack.get(given.get("stack") or "nondeterministic", {})}
+        settings |= self.without_rounds if _has_no_rounds(given) else {}
+        return {name: value for name, value in settings.items() if not given.get(_WIDTHS.get(name, ""))}
+
+    def preset_for(self, given: Mapping[str, Any]) -> Settings:
+        return {**self.preset, **(self.preset_without_rounds if _has_no_rounds(given) else {})}
+
+
+def flag_name(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def _has_no_rounds(given: Mapping[str, Any]) -> bool:
+    return str(given.get("mogrifier_rounds")) == "0"

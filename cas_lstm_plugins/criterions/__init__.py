@@ -1,0 +1,3 @@
+"""Registers the criteria."""
+
+from cas_lstm_plugins.criterions import sequence_loss  # noqa: F401

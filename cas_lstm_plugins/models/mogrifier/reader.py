@@ -1,0 +1,65 @@
+"""Tokens to the sum of all layers' outputs."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from cas_lstm_plugins.models.mogrifier.config import MogrifierConfig
+from cas_lstm_plugins.nn.stack import RecurrentStack
+from cas_lstm_plugins.ops.dropout import dropout
+from cas_lstm_plugins.ops.precision import widened
+from cas_lstm_plugins.ops.recurrent import State
+
+
+def _by_layer(states: Tensor) -> list[State]:
+    return [(layer[:, 0], layer[:, 1]) for layer in states.unbind(1)]
+
+
+def _results(layers: Sequence[State], last: Tensor | slice) -> tuple[Tensor, Tensor]:
+    states = torch.stack([torch.stack([h[last], c[last]], dim=1) for h, c in layers], dim=1)
+    return sum((h for h, _ in layers[1:]), layers[0][0]), states
+
+
+class Reader(nn.Module):
+    """States are [B, L, 2, d]: each layer's h and c."""
+
+    def __init__(self, config: MogrifierConfig, symbols: int, width: int) -> None:
+        super().__init__()
+        e, self.width, self.dropout = config.embed_dim(width), width, config.input_dropout
+        self.embed = nn.Embedding(symbols, e)
+        nn.init.normal_(self.embed.weight, std=e**-0.5)
+        self.rnn = RecurrentStack(
+            e,
+            width,
+            config.num_layers,
+            cell=config.cell,
+            lam=config.cas_lambda,
+            residual=False,
+            dropout=config.inter_layer_dropout,
+            state_dropout=config.state_dropout,
+            mogrification=config.mogrification(),
+            init="mogrifier",
+        )
+
+    def zero_states(self, batch: int) -> Tensor:
+        return widened(self.embed.weight.new_zeros(batch, len(self.rnn.layers), 2, self.width))
+
+    def forward(self, tokens: Tensor, states: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """tokens [B, T] -> outputs [B, T, d], and the states after all of them, or after each row's `lengths` [B]."""
+        batch, steps = tokens.shape
+        x = dropout(self.embed(tokens.t().flatten()), self.dropout, self.training)
+        last = slice(-batch, None) if lengths is None else (lengths - 1) * batch + torch.arange(batch).to(lengths)
+        y, states = _results(self.rnn(x, _by_layer(states), [batch] * steps)[1], last)
+        return y.unflatten(0, (steps, batch)).transpose(0, 1), states
+
+    def stepper(self, rows: int) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
+        """For decoding: (tokens [B], states) -> (output [B, d], states), with no dropout and no gradient."""
+        with torch.no_grad():
+            climb = self.rnn.stepper(1, rows)
+
+        @torch.no_grad()
+        def step(tokens: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+            return _results(climb(self.embed(tokens), _by_layer(states))[1], slice(None))
+
+        return step

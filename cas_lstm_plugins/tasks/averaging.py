@@ -1,0 +1,67 @@
+"""Training with a triggered average of the weights."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+from cas_lstm_plugins.compat import master_weights
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.optim.averaging import WeightAverage
+from cas_lstm_plugins.tasks.training import TrainingConfig, TrainingTask
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class AveragingConfig(TrainingConfig):
+    average_patience: int = field(
+        default=0, metadata={"help": "start averaging the weights after this many validations with no gain; 0 never"}
+    )
+    average_after: int = field(default=0, metadata={"help": "or else after this many updates; 0 never"})
+
+
+def check_averaging(config: Any) -> None:
+    if min(config.average_patience, config.average_after) < 0:
+        raise UserError("--average-patience and --average-after must be at least 0.")
+
+
+class AveragingTask(TrainingTask):
+    """Once triggered, validation and checkpoints have the uniform mean of the weights after all later updates.
+
+    Stock commands read only a checkpoint's "model", so the mean goes there, and the trained weights in the task's part.
+    """
+
+    def __init__(self, cfg: Any, *args: Any, **kwargs: Any) -> None:
+        check_averaging(cfg)
+        super().__init__(cfg, *args, **kwargs)
+        self._average, self._resumed = WeightAverage(), False
+
+    def train_step(self, sample: Any, model: Any, criterion: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        self._average.swap_out(list(model.parameters()))
+        if self._resumed:
+            master_weights.copy_from_model(optimizer)
+            self._resumed = False
+        return super().train_step(sample, model, criterion, optimizer, *args, **kwargs)
+
+    def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
+        super().optimizer_step(optimizer, model, update_num)
+        stalled = 0 < self.cfg.average_patience <= self.stop_rule.validations_since_best
+        if self._average.count or stalled or 0 < self.cfg.average_after <= update_num:
+            if not self._average.count:
+                logger.info("averaging the weights from update %d on", update_num + 1)
+            self._average.add(list(model.parameters()))
+
+    def begin_valid_epoch(self, epoch: int, model: Any) -> None:
+        super().begin_valid_epoch(epoch, model)
+        self._average.swap_in(list(model.parameters()))
+
+    def before_saving(self, model: Any) -> None:
+        super().before_saving(model)
+        self._average.swap_in(list(model.parameters()))
+
+    def own_state(self) -> dict[str, Any]:
+        return super().own_state() | {"average": dict(vars(self._average))}
+
+    def set_checkpoint_dict(self, state: dict[str, Any]) -> None:
+        super().set_checkpoint_dict(state)
+        self._average, self._resumed = WeightAverage(**state["average"]), True

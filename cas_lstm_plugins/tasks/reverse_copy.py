@@ -1,0 +1,37 @@
+"""Reading a sequence and giving it back in reverse."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Optional
+
+import torch
+from fairseq.data import BaseWrapperDataset, LanguagePairDataset, data_utils
+from fairseq.tasks import register_task
+from torch import Tensor
+
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.tasks.averaging import AveragingConfig, AveragingTask
+from cas_lstm_plugins.tasks.one_dictionary import OneDictionaryTask
+
+
+@dataclass
+class ReverseCopyConfig(AveragingConfig):
+    data: Optional[str] = field(default=None, metadata={"help": "the data folder"})  # noqa: UP045
+
+
+class _Reversed(BaseWrapperDataset):
+    def __getitem__(self, index: int) -> Tensor:
+        tokens = self.dataset[index]
+        return torch.cat([tokens[:-1].flip(0), tokens[-1:]])
+
+
+@register_task("cas_reverse_copy", dataclass=ReverseCopyConfig)
+class ReverseCopyTask(AveragingTask, OneDictionaryTask):
+    """Each line is a source. The end-of-sentence marks its end, and ends the target."""
+
+    def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
+        prefix = Path(self.cfg.data, split)
+        if (lines := data_utils.load_indexed_dataset(str(prefix), self.dictionary)) is None:
+            raise UserError(f"{prefix}.bin does not exist. Give a split of `casctl preprocess reverse-copy`.")
+        source, target = ((side, lines.sizes, self.dictionary) for side in (lines, _Reversed(lines)))
+        self.datasets[split] = LanguagePairDataset(*source, *target, left_pad_source=False)

@@ -1,0 +1,139 @@
+"""Language modelling on continuous streams, with truncated back-propagation."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Optional
+
+from fairseq.data.iterators import EpochBatchIterator
+from fairseq.tasks import register_task
+from omegaconf import II
+
+from cas_lstm_plugins.corpora.streams import Streams
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.models.mogrifier.decoder import Memory, MogrifierDecoder
+from cas_lstm_plugins.models.mogrifier.temperature import best_temperature
+from cas_lstm_plugins.tasks.averaging import AveragingConfig, AveragingTask
+from cas_lstm_plugins.tasks.one_dictionary import OneDictionaryTask
+from cas_lstm_plugins.tasks.windows import CarriedStates, Corpus, Windows
+
+logger = logging.getLogger(__name__)
+
+
+# ruff: noqa: UP045 (fairseq cannot read `str | None`)
+@dataclass
+class StreamLMConfig(AveragingConfig):
+    data: Optional[str] = field(default=None, metadata={"help": "the data folder"})
+    tokens_per_sample: int = field(default=70, metadata={"help": "the window: how far gradients reach back"})
+    state_reset: float = field(default=0.01, metadata={"help": "the chance that a stream starts a window afresh"})
+    valid_streams: int = field(default=16, metadata={"help": "streams that a validation split is cut into"})
+    temperature_tokens: int = field(
+        default=50_000, metadata={"help": "validation tokens that the softmax temperature is tuned on; 0 leaves it"}
+    )
+    valid_subset: str = II("dataset.valid_subset")
+    update_freq: list[int] = II("optimization.update_freq")  # noqa: RUF009 (gives a string)
+
+
+def check_streams(config: Any) -> None:
+    if min(config.tokens_per_sample, config.valid_streams) < 1 or config.temperature_tokens < 0:
+        raise UserError("--tokens-per-sample and --valid-streams must be above 0, and --temperature-tokens at least 0.")
+    if not 0 <= config.state_reset <= 1:
+        raise UserError(f"--state-reset is {config.state_reset}; it must be a probability from 0 to 1.")
+    if len(set(config.update_freq)) > 1:
+        raise UserError("--update-freq sets the number of streams, so it cannot change by epoch. Give one number.")
+
+
+def check_batch(max_tokens: int | None) -> None:
+    if max_tokens:
+        raise UserError("A batch is --batch-size streams of --tokens-per-sample tokens. Leave out --max-tokens.")
+
+
+@register_task("cas_stream_lm", dataclass=StreamLMConfig)
+class StreamLMTask(AveragingTask, OneDictionaryTask):
+    """Training reads --batch-size x --update-freq x ranks streams. Validation scores every token once."""
+
+    def __init__(self, cfg: StreamLMConfig, **kwargs: Any) -> None:
+        check_streams(cfg)
+        super().__init__(cfg, **kwargs)
+        self._training, self._validation = CarriedStates(), CarriedStates()
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        model = super().build_model(cfg, from_checkpoint)
+        if hasattr(model, "encoder") or not isinstance(model.decoder, MogrifierDecoder):
+            raise UserError("Only the mogrifier_lm architectures carry state. Use --task cas_sentence_lm for this one.")
+        return model
+
+    def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
+        self.datasets[split] = Corpus(Path(self.cfg.data, split))
+
+    def get_batch_iterator(
+        self,
+        dataset: Corpus,
+        max_tokens: int | None = None,
+        max_sentences: Any = None,
+        seed: int = 1,
+        num_shards: int = 1,
+        shard_id: int = 0,
+        epoch: int = 1,
+        **options: Any,
+    ) -> Any:
+        window = self.cfg.tokens_per_sample
+        if "update_epoch_batch_itr" in options:  # only the trainer's training iterator is given this
+            check_batch(max_tokens)
+            groups = self.cfg.update_freq[0] * num_shards
+            streams = Streams(dataset.tokens, max_sentences * groups, window, True, dataset.random_shift(seed, epoch))
+            windows = Windows(streams, groups, self.cfg.state_reset, (seed, epoch))
+        else:
+            windows = Windows(Streams(dataset.tokens, self.cfg.valid_streams, window), num_shards)
+        batches = [[index] for index in range(len(windows))]
+        return EpochBatchIterator(
+            windows, windows.collater, batches, seed, num_shards, shard_id, epoch=epoch, disable_shuffling=True
+        )
+
+    def eval_lm_dataloader(self, dataset: Corpus, num_shards: int = 1, **options: Any) -> Iterator[dict[str, Any]]:
+        """For fairseq-eval-lm: one stream from the zero state, as in `casctl evaluate`."""
+        if num_shards > 1 or options.get("context_window"):
+            raise UserError("This task scores one unbroken stream. Use one device, and leave out --context-window.")
+        windows, memory = Windows(Streams(dataset.tokens, 1, self.cfg.tokens_per_sample), 1), Memory()
+        return EpochBatchIterator(
+            windows, lambda samples: _remembering(samples[0], memory), [[index] for index in range(len(windows))]
+        ).next_epoch_itr(shuffle=False)
+
+    def train_step(self, sample: Any, *args: Any, **kwargs: Any) -> Any:
+        return _carrying(self._training, super().train_step, sample, *args, **kwargs)
+
+    def valid_step(self, sample: Any, *args: Any, **kwargs: Any) -> Any:
+        return _carrying(self._validation, super().valid_step, sample, *args, **kwargs)
+
+    def begin_valid_epoch(self, epoch: int, model: Any) -> None:
+        super().begin_valid_epoch(epoch, model)
+        if self.cfg.temperature_tokens:
+            corpus = self.datasets.get(self.cfg.valid_subset.split(",")[0]) or self.dataset("valid")
+            tokens = corpus.tokens[: self.cfg.temperature_tokens]
+            streams = Streams(tokens, self.cfg.valid_streams, self.cfg.tokens_per_sample)
+            temperature = best_temperature(model.decoder.eval(), streams)
+            model.decoder.temperature.fill_(temperature)
+            logger.info("softmax temperature: %.2f", temperature)
+
+    def before_saving(self, model: Any) -> None:
+        super().before_saving(model)
+        self._training.gather()
+
+    def own_state(self) -> dict[str, Any]:
+        return super().own_state() | {"streams": self._training.everyone}
+
+    def set_checkpoint_dict(self, state: dict[str, Any]) -> None:
+        super().set_checkpoint_dict(state)
+        self._training = CarriedStates(state["streams"])
+
+
+def _remembering(sample: dict[str, Any], memory: Memory) -> dict[str, Any]:
+    return sample | {"net_input": sample["net_input"] | {"memory": memory}}
+
+
+def _carrying(carried: CarriedStates, step: Callable[..., Any], sample: Any, *args: Any, **kwargs: Any) -> Any:
+    memory = Memory(carried.before(sample))
+    result = step(_remembering(sample, memory), *args, **kwargs)
+    carried.keep(sample, memory.states)
+    return result
