@@ -39,7 +39,7 @@ def load(
     """
     from cas_lstm_plugins.pipeline.loading import load_language_model, load_translator, open_ensemble
 
-    folders = open_ensemble([model, *others], checkpoint)
+    folders = open_ensemble([model, *others], checkpoint, "translation", "lm")
     return (load_language_model if folders[0].manifest["task"] == "lm" else load_translator)(
         folders, device, length_limit
     )

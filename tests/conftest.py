@@ -1,5 +1,6 @@
 import itertools
 import os
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ from hypothesis import settings
 
 import cas_lstm_plugins
 from cas_lstm_plugins.corpora import verb_final
+from cas_lstm_plugins.corpora.symbols import Symbols
+from cas_lstm_plugins.pipeline.loading import fairseq_dictionary
 from cas_lstm_plugins.pipeline.preprocess import Options, preprocess_translation
 from cas_lstm_plugins.pipeline.preprocess_lm import preprocess_lm
 from cas_lstm_plugins.pipeline.training.launch import train
@@ -114,3 +117,31 @@ def raw_run(fit, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run") / "raw"
     fit(folder, "--decoder-cell", "lstm", max_updates=2)
     return folder
+
+
+@pytest.fixture(scope="session")
+def fit_stream(fit, lm_data):
+    """Trains a Mogrifier that averages its weights from update 121, in its second epoch."""
+    flags = ["--average-after", "120", "--average-patience", "0", "--valid-streams", "1", "--l2-penalty", "1e-4"]
+    return lambda out, **options: fit(out, *flags, data=lm_data, arch="mogrifier_lm_tiny", **options)
+
+
+@pytest.fixture(scope="session")
+def stream_run(fit_stream, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run") / "stream"
+    fit_stream(folder, max_updates=150)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def build():
+    """An architecture's model, for a dictionary of `words` besides the special symbols."""
+    from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY
+
+    def build(arch, words=16, **options):
+        dictionary, args = fairseq_dictionary(Symbols("word", map(str, range(words)))), Namespace(**options)
+        ARCH_CONFIG_REGISTRY[arch](args)
+        task = Namespace(source_dictionary=dictionary, target_dictionary=dictionary)
+        return ARCH_MODEL_REGISTRY[arch].build_model(args, task)
+
+    return build

@@ -17,8 +17,9 @@ _KINDS = {
 _COMMON = {
     "translation": {"task", "vocabulary", "languages", "max_length", "longest_source"},
     "lm": {"task", "vocabulary", "unit", "cfl"},
+    "reverse-copy": {"task", "vocabulary", "unit"},
 }
-TASK_NAMES = {"translation": "translation", "lm": "language modelling"}
+TASK_NAMES = {"translation": "translation", "lm": "language modelling", "reverse-copy": "reverse copy"}
 
 Manifest = dict[str, Any]
 

@@ -128,7 +128,7 @@ class _Splitter:
             undecided = not self.ending and "\r" in line
             if len(line) > MAX_LINE_BYTES / 4 and not undecided and len(line.encode()) > MAX_LINE_BYTES:
                 raise UserError(f"{self.name}, line {number}: longer than 1 MB. Put one sentence on each line.")
-        if final and self.rest:
+        if final and self.rest.strip(" "):  # spaces after the last line end are no line
             lines.append(self.rest)
         self.count += len(lines)
         return [unicodedata.normalize("NFC", line.rstrip("\r")) for line in lines]

@@ -1,23 +1,46 @@
 """The units that language models count in, and how each takes its text."""
 
 import itertools
+import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from cas_lstm_plugins.corpora.segments import read_segment_blocks
 from cas_lstm_plugins.corpora.subwords import Subwords, tidy
 from cas_lstm_plugins.corpora.symbols import Symbols
-from cas_lstm_plugins.corpora.text import read_byte_blocks
+from cas_lstm_plugins.corpora.text import name_of, read_byte_blocks
 from cas_lstm_plugins.errors import UserError
+
+logger = logging.getLogger(__name__)
 
 UNITS = ("word", "char", "byte", "subword")
 Vocabulary = Subwords | Symbols
+_SPACED_OUT = re.compile(r" *(\S( +|$))*")
+
+
+def _joined(blocks: Iterator[list[str]], name: str) -> Iterator[list[str]]:
+    """Mikolov's character files, with a space between characters and _ between words, as ordinary text."""
+    first = next(blocks, [])
+    if not (all(map(_SPACED_OUT.fullmatch, first)) and any(" _ " in line for line in first)):
+        yield from itertools.chain([first] if first else [], blocks)
+        return
+    logger.warning("%s has a space between characters, so those are left out and each _ is read as a space.", name)
+    numbers = itertools.count(1)
+    for block in itertools.chain([first], blocks):
+        for line, number in zip(block, numbers, strict=False):
+            if not _SPACED_OUT.fullmatch(line):
+                raise UserError(
+                    f"{name}, line {number}: is not spaced out like the first lines. Use one form throughout."
+                )
+        yield [line.replace(" ", "").replace("_", " ") for line in block]
 
 
 def read_lm_blocks(path: Path, unit: str, encoding: str = "utf-8") -> Iterator[list[str]]:
     if unit == "byte" and encoding != "utf-8":
         raise UserError("A byte-level model takes every byte as it is. Leave out --encoding.")
-    return read_byte_blocks(path) if unit == "byte" else read_segment_blocks(path, encoding)
+    blocks = read_byte_blocks(path) if unit == "byte" else read_segment_blocks(path, encoding)
+    return _joined(blocks, name_of(path)) if unit == "char" else blocks
 
 
 def read_lm_lines(path: Path, unit: str, encoding: str = "utf-8") -> Iterator[str]:

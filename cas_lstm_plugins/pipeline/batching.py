@@ -1,12 +1,15 @@
 """Working through lines in batches of similar length, and giving the results back in order."""
 
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
+from torch import Tensor
 
+from cas_lstm_plugins.corpora.subwords import PAD
 from cas_lstm_plugins.errors import UserError
 
 _Item = TypeVar("_Item")
@@ -32,6 +35,17 @@ def windows(items: Iterable[_Item]) -> Iterator[list[_Item]]:
     stream = iter(items)
     while window := list(itertools.islice(stream, _WINDOW)):
         yield window
+
+
+def padded(rows: Sequence[Sequence[int]], device: torch.device) -> Tensor:
+    """[rows, longest], padded on the right."""
+    width = max(map(len, rows))
+    return torch.tensor([[*row, *[PAD] * (width - len(row))] for row in rows], device=device)
+
+
+def mean_log_probs(each: Sequence[Tensor]) -> Tensor:
+    """An ensemble's log-probabilities, from those of its models."""
+    return torch.stack(list(each)).logsumexp(0) - math.log(len(each))
 
 
 def _cost(length: int) -> float:

@@ -1,5 +1,6 @@
 """Writing the parts that every data folder has."""
 
+import contextlib
 import itertools
 import re
 from collections import Counter
@@ -27,6 +28,22 @@ def check_splits(splits: Mapping[str, Sequence[Path]]) -> None:
         for path in paths:
             if not path.exists() and path != STDIN:
                 raise UserError(f"{path} does not exist. Check the path.")
+
+
+def keep_text(rows: Iterable[Sequence[str]], paths: Sequence[Path]) -> int:
+    """Write each row's lines, one to each file. Returns how many rows are not blank."""
+    paths[0].parent.mkdir(exist_ok=True)
+    filled = 0
+    with contextlib.ExitStack() as stack:
+        files = [
+            stack.enter_context(path.open("w", encoding="utf-8", errors="surrogateescape", newline="\n"))
+            for path in paths
+        ]
+        for row in rows:
+            for file, line in zip(files, row, strict=True):
+                file.write(line + "\n")
+            filled += any(map(str.strip, row))
+    return filled
 
 
 def binarize(
@@ -67,6 +84,28 @@ def binarize(
         builder.finalize(f"{prefix}.idx")
     kept = read - sum(record["lines"] for record in dropped.values())
     return {"read": read, "kept": kept, "dropped": dropped, "tokens": tokens, "unknown": unknown, "longest": longest}
+
+
+def write_lines(
+    folder: Path,
+    lines: Mapping[str, Iterable[str]],
+    vocabulary: Vocabulary,
+    contents: Manifest,
+    max_length: int | None = None,
+) -> Manifest:
+    """Encode prepared lines by split, and finish the folder. Only "train" is held to `max_length`."""
+
+    def too_long(lengths: list[int]) -> str | None:
+        return "too_long" if max_length and lengths[0] > max_length else None
+
+    counts: Counter[int] = Counter()
+    report = {}
+    for name, own in lines.items():
+        training = (too_long, counts) if name == "train" else ()
+        report[name] = binarize(zip(own), vocabulary, [folder / name], *training)
+    if not report["train"]["tokens"][0]:
+        raise UserError(f"No training line has at most {max_length} tokens. Raise --max-length.")
+    return finish(folder, vocabulary, counts, contents | {"splits": report})
 
 
 def finish(folder: Path, vocabulary: Vocabulary, counts: Counter[int], contents: Manifest) -> Manifest:

@@ -36,7 +36,7 @@ def _check_counts(options: object, *names: str) -> None:
 @dataclass(frozen=True)
 class Sampling:
     samples: int = 1  # for each prompt
-    max_tokens: int | None = None  # new ones; by default up to the model's length limit
+    max_tokens: int | None = None  # new ones; by default up to the model's length limit, or 1000 if it has none
     temperature: float = 1.0  # 0 always takes the likeliest token
     top_k: int | None = None
     top_p: float = 1.0

@@ -1,6 +1,5 @@
 """Searching and scoring with one or more models, on token numbers, in batches of similar length."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from cas_lstm_plugins.models.search import beam_search
 from cas_lstm_plugins.nn import StackAttention
-from cas_lstm_plugins.pipeline.batching import in_order
+from cas_lstm_plugins.pipeline.batching import in_order, mean_log_probs, padded
 
 Tokens = list[int]
 
@@ -28,8 +27,7 @@ class Ensemble:
         return min(3 * source_length + 10, self.most_tokens)
 
     def _padded(self, sentences: Sequence[Tokens]) -> Tensor:
-        width, eos, pad = max(map(len, sentences)), self._dictionary.eos(), self._dictionary.pad()
-        return torch.tensor([[*row, eos, *[pad] * (width - len(row))] for row in sentences], device=self._device)
+        return padded([[*row, self._dictionary.eos()] for row in sentences], self._device)
 
     def search(self, sources: Sequence[Tokens], beam: int, batch_size: int) -> list[list[tuple[Tokens, float]]]:
         """Each source's finished hypotheses, with their log-probabilities."""
@@ -55,7 +53,6 @@ class Ensemble:
                 .squeeze(2)
                 for model in self._models
             ]
-            mean = torch.stack(each).logsumexp(0) - math.log(len(each))
-            return mean.masked_fill(target == pad, 0).sum(1).tolist()
+            return mean_log_probs(each).masked_fill(target == pad, 0).sum(1).tolist()
 
         return in_order([max(map(len, pair)) for pair in pairs], batch_size, work)

@@ -2,18 +2,22 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.corpora.segments import read_pairs
+from cas_lstm_plugins.corpora.subwords import UNK
 from cas_lstm_plugins.corpora.text import STDIN, name_of
 from cas_lstm_plugins.corpora.units import prepare, read_lm_lines
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.pipeline import reverse_copy
 from cas_lstm_plugins.pipeline.decoding import Decoding
-from cas_lstm_plugins.pipeline.loading import load_language_model, load_translator
+from cas_lstm_plugins.pipeline.loading import build_all, load_language_model, load_translator
 from cas_lstm_plugins.pipeline.model_folder import ModelFolder
-from cas_lstm_plugins.pipeline.splits import split_lines, split_pairs
+from cas_lstm_plugins.pipeline.splits import split_lines, split_pairs, training_folder
+from cas_lstm_plugins.pipeline.stream_options import StreamOptions
 
 Figures = dict[str, Any]
 
@@ -50,17 +54,31 @@ def evaluate_translation(
     return metrics(hypotheses, references) | settings, hypotheses
 
 
-def evaluate_language_model(folders: Sequence[ModelFolder], request: Request) -> Figures:
-    from cas_lstm_plugins.analysis.lm_metrics import LowerBound, perplexity_figures
-
-    unit, cfl = folders[0].manifest["unit"], folders[0].manifest["cfl"]
+def _lines(model: ModelFolder, request: Request) -> tuple[str | None, str, list[str], Any]:
+    """The split's name, what messages call the text, its lines, and its record of a context-free task."""
     if request.source:
-        split, name, lines = None, name_of(request.source), list(read_lm_lines(request.source, unit, request.encoding))
+        split, name, cfl = None, name_of(request.source), model.manifest.get("cfl")
+        lines = list(read_lm_lines(request.source, model.manifest["unit"], request.encoding))
     else:
-        split, lines, cfl = split_lines(folders[0], request.split, request.data)
+        split, lines, cfl = split_lines(model, request.split, request.data)
         name = f"The '{split}' split"
     if not lines:
         raise UserError(f"{name} is empty. Give one sentence on each line.")
+    return split, name, lines, cfl
+
+
+def reads_streams(folders: Sequence[ModelFolder]) -> bool:
+    """Whether these models are evaluated with their state running from line to line, unless told otherwise."""
+    architectures = [ARCHITECTURES.get(folder.config["_name"]) for folder in folders]
+    recurrent = all(architecture and architecture.model == "mogrifier_lm" for architecture in architectures)
+    return recurrent and not folders[0].manifest["cfl"]
+
+
+def evaluate_lines(folders: Sequence[ModelFolder], request: Request) -> Figures:
+    """A language model's figures with each line on its own."""
+    from cas_lstm_plugins.analysis.lm_metrics import LowerBound, perplexity_figures
+
+    unit, (split, name, lines, cfl) = folders[0].manifest["unit"], _lines(folders[0], request)
     bound = None
     if cfl:
         bound = LowerBound(cfl["grammar"], [prepare(line, unit) for line in lines], cfl["lengths"].get(split), name)
@@ -71,3 +89,41 @@ def evaluate_language_model(folders: Sequence[ModelFolder], request: Request) ->
     figures = perplexity_figures(math.fsum(log_probs), sum(tokens), unit)
     figures |= {"unknown": sum(unknown), "sentences": len(lines), "state_across_lines": False, "split": split}
     return figures | (bound.figures(log_probs) if bound else {})
+
+
+def evaluate_stream(
+    folders: Sequence[ModelFolder],
+    request: Request,
+    options: StreamOptions | None = None,
+    announce: Callable[[str], None] = lambda stage: None,
+) -> Figures:
+    """The figures of the last method in `options`, and under "methods" those of each."""
+    from cas_lstm_plugins.analysis.lm_metrics import perplexity_figures
+
+    first = folders[0]
+    unit, (split, _, lines, _) = first.manifest["unit"], _lines(first, request)
+    model = load_language_model(folders, request.device, request.length_limit)
+    from cas_lstm_plugins.pipeline.stream_evaluation import StreamEvaluation
+    from cas_lstm_plugins.tasks.windows import Corpus
+
+    evaluation = StreamEvaluation(
+        [own.decoder for own in model._models],
+        options or StreamOptions(),
+        characters=unit in ("char", "byte"),
+        validation=lambda: model._stream(split_lines(first, "valid", request.data)[1]),
+        training=lambda: Corpus(training_folder(first, request.data) / "train").tokens,
+        announce=announce,
+    )
+    tokens, methods = model._stream(lines), {}
+    for name, settings, log_probs in evaluation.methods(tokens):
+        methods[name] = perplexity_figures(log_probs.double().sum().item(), len(log_probs), unit)
+        last = methods[name] | {"method": name, "settings": settings}
+    counts = {"unknown": int((tokens == UNK).sum()), "sentences": len(lines)}
+    return last | counts | {"state_across_lines": True, "split": split, "methods": methods}
+
+
+def evaluate_reverse_copy(folders: Sequence[ModelFolder], request: Request) -> Figures:
+    split, name, lines, _ = _lines(folders[0], request)
+    sources = folders[0].vocabulary.encode([prepare(line, "word") for line in lines])
+    models = build_all(folders, request.device, request.length_limit)
+    return reverse_copy.measure(models, sources, request.decoding.batch_size, name) | {"split": split}

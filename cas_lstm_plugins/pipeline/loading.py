@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from cas_lstm_plugins.pipeline.language_model import LanguageModel
     from cas_lstm_plugins.pipeline.translator import Translator
 
-_MAIN_COMMAND = {"translation": "translate", "lm": "generate"}
+_MAIN_COMMAND = {"translation": "translate", "lm": "generate", "reverse-copy": "evaluate"}
 
 
 def _device(name: str) -> torch.device:
@@ -66,12 +66,10 @@ def build_model(folder: ModelFolder, dictionary: Any, length_limit: int | None =
     return model.eval()
 
 
-def open_ensemble(
-    paths: Sequence[str | os.PathLike[str]], checkpoint: str, task: str | None = None
-) -> list[ModelFolder]:
-    """Models that can work together; if `task` is given, at that."""
+def open_ensemble(paths: Sequence[str | os.PathLike[str]], checkpoint: str, *tasks: str) -> list[ModelFolder]:
+    """Models that can work together; if `tasks` are given, at one of them."""
     first, *others = folders = [open_model(Path(path), checkpoint) for path in paths]
-    if task and (found := first.manifest["task"]) != task:
+    if tasks and (found := first.manifest["task"]) not in tasks:
         raise UserError(f"{first.path} is a model for {TASK_NAMES[found]}. Use `casctl {_MAIN_COMMAND[found]}`.")
     for other in others:
         if any(
@@ -84,13 +82,13 @@ def open_ensemble(
     return folders
 
 
-def _build_all(folders: Sequence[ModelFolder], device: str, length_limit: int | None) -> list[torch.nn.Module]:
+def build_all(folders: Sequence[ModelFolder], device: str, length_limit: int | None) -> list[torch.nn.Module]:
     dictionary, where = fairseq_dictionary(folders[0].vocabulary), _device(device)
     return [build_model(folder, dictionary, length_limit).to(where) for folder in folders]
 
 
 def load_translator(folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> Translator:
-    models, subwords = _build_all(folders, device, length_limit), folders[0].vocabulary
+    models, subwords = build_all(folders, device, length_limit), folders[0].vocabulary
     from cas_lstm_plugins.pipeline.ensemble import Ensemble
     from cas_lstm_plugins.pipeline.translator import Translator
 
@@ -100,7 +98,7 @@ def load_translator(folders: Sequence[ModelFolder], device: str, length_limit: i
 
 
 def load_language_model(folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> LanguageModel:
-    models = _build_all(folders, device, length_limit)
+    models = build_all(folders, device, length_limit)
     from cas_lstm_plugins.pipeline.language_model import LanguageModel
 
     closed = all(folder.config["closed_vocabulary"] for folder in folders)

@@ -1,6 +1,5 @@
 """Raw parallel text to a fairseq data folder, in two streaming passes."""
 
-import contextlib
 import functools
 import logging
 import re
@@ -78,15 +77,6 @@ def _unspool(file: IO[str]) -> Iterator[Pair]:
         yield source, target
 
 
-def _keep_text(pairs: Iterable[Pair], paths: list[Path]) -> None:
-    paths[0].parent.mkdir(exist_ok=True)
-    with contextlib.ExitStack() as stack:
-        files = [stack.enter_context(path.open("w", encoding="utf-8", newline="\n")) for path in paths]
-        for pair in pairs:
-            for file, line in zip(files, pair, strict=True):
-                file.write(line + "\n")
-
-
 def _fault(lengths: list[int], options: Options) -> str | None:
     if min(lengths) == 0:
         return "empty"
@@ -126,7 +116,8 @@ def preprocess_translation(
     with whole_folder(out) as folder, tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n", dir=folder) as spool:
         announce("Reading")
         for name in held_out:
-            _keep_text(read_pairs(*splits[name], options.encoding), data_folder.text_paths(folder, name, languages))
+            pairs: Iterable[Pair] = read_pairs(*splits[name], options.encoding)
+            data_writing.keep_text(pairs, data_folder.text_paths(folder, name, languages))
         lines = _spool(read_pairs(*splits["train"], options.encoding), spool)
         sample, characters = subwords.sample_lines(lines, options.subword_sample, options.seed)
         if not sample:

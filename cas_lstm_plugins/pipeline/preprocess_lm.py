@@ -3,7 +3,6 @@
 import itertools
 import random
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -46,37 +45,8 @@ class CFLOptions:
     seed: int = 1
 
 
-def _keep_text(lines: Iterable[str], path: Path) -> int:
-    """Write the lines, and return how many are not blank."""
-    path.parent.mkdir(exist_ok=True)
-    filled = 0
-    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="\n") as file:
-        for line in lines:
-            file.write(line + "\n")
-            filled += bool(line.strip())
-    return filled
-
-
 def _kept_text(path: Path, unit: str) -> Iterator[str]:
     return (prepare(line, unit) for line in data_folder.stored_lines(path))
-
-
-def _write(
-    folder: Path, lines: Mapping[str, Iterable[str]], vocabulary: Vocabulary, max_length: int | None, contents: Manifest
-) -> Manifest:
-    """Encode prepared lines by split, and finish the folder. Only "train" is held to `max_length`."""
-
-    def too_long(lengths: list[int]) -> str | None:
-        return "too_long" if max_length and lengths[0] > max_length else None
-
-    counts: Counter[int] = Counter()
-    report = {}
-    for name, own in lines.items():
-        training = (too_long, counts) if name == "train" else ()
-        report[name] = data_writing.binarize(zip(own), vocabulary, [folder / name], *training)
-    if not report["train"]["tokens"][0]:
-        raise UserError(f"No training line has at most {max_length} tokens. Raise --max-length.")
-    return data_writing.finish(folder, vocabulary, counts, {"task": "lm", **contents, "splits": report})
 
 
 def _reused(source: Path, unit: str | None) -> tuple[str, Vocabulary]:
@@ -128,15 +98,15 @@ def preprocess_lm(
         texts = {name: data_folder.text_paths(folder, name, None)[0] for name in splits}
         texts["train"] = Path(scratch, "train")  # a pipe cannot be read twice
         for name in sorted(splits, key=lambda name: name == "train"):
-            if not _keep_text(read_lm_lines(splits[name], unit, options.encoding), texts[name]):
+            if not data_writing.keep_text(zip(read_lm_lines(splits[name], unit, options.encoding)), [texts[name]]):
                 raise UserError(f"{splits[name]} is empty or has only blank lines. Check the file.")
         announce("Learning the vocabulary")
         vocabulary = vocabulary or _learn(_kept_text(texts["train"], unit), unit, options)
         announce("Encoding")
         settings = asdict(options) | {"unit": unit, "vocab_from": vocab_from and str(vocab_from)}
         lines = {name: _kept_text(path, unit) for name, path in texts.items()}
-        contents = {"unit": unit, "cfl": None, "settings": settings}
-        return _write(folder, lines, vocabulary, options.max_length, contents)
+        contents = {"task": "lm", "unit": unit, "cfl": None, "settings": settings}
+        return data_writing.write_lines(folder, lines, vocabulary, contents, options.max_length)
 
 
 def preprocess_cfl(
@@ -165,6 +135,7 @@ def preprocess_cfl(
                 lengths = itertools.islice(itertools.chain.from_iterable(runs), sizes[name])
             strings[name] = [language.sample(length, draw) for length in lengths]
             if name != "train":
-                _keep_text(strings[name], data_folder.text_paths(folder, name, None)[0])
-        contents = {"unit": "char", "cfl": {"grammar": grammar, "lengths": spans}, "settings": asdict(options)}
-        return _write(folder, strings, Symbols("char", language.alphabet), None, contents)
+                data_writing.keep_text(zip(strings[name]), data_folder.text_paths(folder, name, None))
+        cfl = {"grammar": grammar, "lengths": spans}
+        contents = {"task": "lm", "unit": "char", "cfl": cfl, "settings": asdict(options)}
+        return data_writing.write_lines(folder, strings, Symbols("char", language.alphabet), contents)

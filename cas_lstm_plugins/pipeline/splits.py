@@ -1,4 +1,4 @@
-"""Finding the evaluation text that goes with a model."""
+"""Finding the text that goes with a model."""
 
 from pathlib import Path
 from typing import Any
@@ -9,23 +9,32 @@ from cas_lstm_plugins.pipeline import data_folder
 from cas_lstm_plugins.pipeline.model_folder import ModelFolder
 
 
-def _text_folder(model: ModelFolder, data: Path | None) -> Path:
-    if data is not None:
-        theirs = read_manifest(data, "data")
-        if sorted(theirs.get("languages", [])) != sorted(model.manifest.get("languages", [])):
-            kinds = ["-".join(side.get("languages", [TASK_NAMES["lm"]])) for side in (theirs, model.manifest)]
-            raise UserError(f"{data} is {kinds[0]} but the model is {kinds[1]}. Give matching data.")
-        return data
-    if (model.path / data_folder.TEXT).is_dir():
-        return model.path
+def _remembered(model: ModelFolder, wanted: str, remedy: str) -> Path:
     remembered = model.manifest["data"]
     data = Path(remembered["path"])
     if (data / FILE_NAME).is_file() and data_folder.reference(data, read_manifest(data, "data")) == remembered:
         return data
-    raise UserError(
-        f"{model.path} holds no test text, and its data is no longer at {data}. "
-        "Name a data folder with --data, or text with --input."
-    )
+    raise UserError(f"{model.path} holds no {wanted}, and its data is no longer at {data}. {remedy}")
+
+
+def _text_folder(model: ModelFolder, data: Path | None) -> Path:
+    if data is not None:
+        theirs = read_manifest(data, "data")
+        sides = [side.get("languages", [TASK_NAMES[side["task"]]]) for side in (theirs, model.manifest)]
+        if sorted(sides[0]) != sorted(sides[1]):
+            kinds = ["-".join(side) for side in sides]
+            raise UserError(f"{data} is {kinds[0]} but the model is {kinds[1]}. Give matching data.")
+        return data
+    if (model.path / data_folder.TEXT).is_dir():
+        return model.path
+    return _remembered(model, "test text", "Name a data folder with --data, or text with --input.")
+
+
+def training_folder(model: ModelFolder, data: Path | None) -> Path:
+    """A data folder whose training split is in the model's vocabulary: `data`, or else the one it was trained on."""
+    if data is not None and read_manifest(data, "data")["vocabulary"] == model.manifest["vocabulary"]:
+        return data
+    return _remembered(model, "training text", "Name a data folder that has the model's vocabulary with --data.")
 
 
 def _find(model: ModelFolder, split: str | None, data: Path | None) -> tuple[Path, str]:
@@ -49,4 +58,4 @@ def split_lines(model: ModelFolder, split: str | None, data: Path | None) -> tup
     """A language-modelling split's name, its lines, and its manifest's record of a context-free task."""
     folder, split = _find(model, split, data)
     lines = list(data_folder.stored_lines(data_folder.text_paths(folder, split, None)[0]))
-    return split, lines, read_manifest(folder, "data", "run")["cfl"]
+    return split, lines, read_manifest(folder, "data", "run").get("cfl")

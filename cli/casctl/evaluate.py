@@ -1,6 +1,7 @@
 """casctl evaluate"""
 
 import contextlib
+import dataclasses
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,25 +10,19 @@ from typer import Context, Option
 from cas_lstm_plugins.corpora.text import STDIN, name_of
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline.decoding import Decoding
-from casctl import options, terminal
+from cas_lstm_plugins.pipeline.stream_options import StreamOptions
+from casctl import lm_report, options, terminal
 
 _TRANSLATION_ONLY = ("reference", "output", "beam", "length_penalty", "tokenize", "lowercase", "max_length")
+_STREAMS_ONLY = [field.name for field in dataclasses.fields(StreamOptions)]
 
 
-def _print_perplexity(name: str, figures: dict[str, Any]) -> None:
-    print(
-        f"{name}: {figures['sentences']:,} lines, each on its own; {figures['tokens']:,} tokens with their ends, "
-        f"{figures['unknown']:,} of them unknown"
-    )
-    bits = f", {figures['bits_per_char']:.4f} bits" if "bits_per_char" in figures else ""
-    print(f"Perplexity {figures['perplexity']:.3f} per {figures['unit']} ({figures['cross_entropy']:.4f} nats{bits})")
-    if "by_length" in figures:
-        difference, bound = figures["cross_entropy_difference"], figures["lower_bound"]
-        print(f"Cross-entropy difference {difference:.4f} nats, above a lower bound of {bound:.4f}\n")
-        rows = [
-            (row["length"], row["strings"], f"{row['cross_entropy_difference']:.4f}") for row in figures["by_length"]
-        ]
-        terminal.print_table(["Length", "Strings", "Difference, if the bound knows the length"], rows)
+def _stream(*names: str, help: str, default: str | bool = True) -> Any:
+    return Option(*names, help=help, show_default=default, rich_help_panel="Mogrifier language models")
+
+
+def _searched(help: str) -> Any:
+    return _stream(help=help, default="the best on validation text")
 
 
 def evaluate(
@@ -50,6 +45,27 @@ def evaluate(
     checkpoint: options.Checkpoint = "best",
     device: options.Device = "auto",
     encoding: options.Encoding = "utf-8",
+    each_line: Annotated[bool, _stream("--each-line", help="Start each line afresh, as other models do.")] = False,
+    window: Annotated[
+        int | None,
+        _stream(help="Tokens at once; only MC dropout's result depends on it.", default="70; characters 150"),
+    ] = None,
+    softmax_temperature: Annotated[
+        float | None, _stream(help="Multiply the logits by this.", default="as tuned in training")
+    ] = None,
+    tune_temperature: Annotated[bool, _stream("--tune-temperature", help="Tune it again on validation text.")] = False,
+    mc_dropout: Annotated[int | None, _stream(help="Average this many passes with dropout; the paper has 200.")] = None,
+    mc_scale: Annotated[float | None, _searched("Multiply the dropout rates by this.")] = None,
+    seed: Annotated[int, _stream(help="For the dropout masks.")] = StreamOptions.seed,
+    dynamic: Annotated[bool, _stream("--dynamic", help="Adapt a copy of the model to the text as it goes.")] = False,
+    dynamic_lr: Annotated[float | None, _searched("The learning rate.")] = None,
+    dynamic_decay: Annotated[float | None, _searched("The pull back to the trained weights.")] = None,
+    dynamic_epsilon: Annotated[float | None, _searched("Added to each weight's usual gradient.")] = None,
+    dynamic_window: Annotated[int | None, _searched("Tokens between updates.")] = None,
+    dynamic_batches: Annotated[
+        int, _stream(help="The most training batches to measure the usual gradients on.")
+    ] = StreamOptions.dynamic_batches,
+    tune_tokens: Annotated[int, _stream(help="Validation tokens for the searches.")] = StreamOptions.tune_tokens,
     as_json: options.Json = False,
 ) -> None:
     """Measure a model on a test set: BLEU and chrF for translation, and perplexity for a language model."""
@@ -61,11 +77,22 @@ def evaluate(
     decoding = Decoding(beam, length_penalty, batch_size, max_length)
     request = evaluation.Request(split, data, source, reference, encoding, decoding, device, length_limit)
     keeping = terminal.results(output, source or STDIN, reference) if output else contextlib.nullcontext()
-    with keeping as file, terminal.status("Evaluating"):
+    streaming = StreamOptions(**{name: context.params[name] for name in _STREAMS_ONLY})
+    with keeping as file, terminal.status("Evaluating") as announce:
         folders = open_ensemble(models, checkpoint)
-        if folders[0].manifest["task"] == "lm":
-            options.refuse_unused(context, _TRANSLATION_ONLY, "language models")
-            figures = evaluation.evaluate_language_model(folders, request)
+        task = folders[0].manifest["task"]
+        streams = task == "lm" and evaluation.reads_streams(folders) and not each_line
+        if not streams:
+            unused = set(_STREAMS_ONLY) - ({"each_line"} if task == "lm" else set())
+            options.refuse_unused(context, unused, "models that read each line on its own")
+        if task != "translation":
+            options.refuse_unused(context, _TRANSLATION_ONLY, "language models" if task == "lm" else "this task")
+        if streams:
+            figures = evaluation.evaluate_stream(folders, request, streaming, announce)
+        elif task == "lm":
+            figures = evaluation.evaluate_lines(folders, request)
+        elif task == "reverse-copy":
+            figures = evaluation.evaluate_reverse_copy(folders, request)
         else:
             figures, hypotheses = evaluation.evaluate_translation(folders, request, tokenize, lowercase)
             if file:
@@ -77,4 +104,4 @@ def evaluate(
         print(f"BLEU {figures['bleu']:.2f}  {figures['signature']}")
         print(f"chrF {figures['chrf']:.2f}  {figures['chrf_signature']}")
     else:
-        _print_perplexity(figures["split"] or name_of(source or STDIN), figures)
+        lm_report.print_figures(figures["split"] or name_of(source or STDIN), figures)

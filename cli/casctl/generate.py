@@ -35,7 +35,7 @@ def generate(
     output: options.Output = None,
     samples: Annotated[int, Option("--samples", "-n", min=1, help="Lines for each prompt.")] = Sampling.samples,
     max_tokens: Annotated[
-        int | None, Option(min=1, help="The most new tokens in a line.", show_default="up to the length limit")
+        int | None, Option(min=1, help="The most new tokens in a line.", show_default="the length limit, or 1000")
     ] = None,
     temperature: Annotated[float, Option(help="Lower is safer; 0 takes the likeliest token.")] = Sampling.temperature,
     top_k: Annotated[int | None, Option(min=1, help="Draw from only this many of the likeliest tokens.")] = None,

@@ -13,11 +13,13 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline import preprocess
 from cas_lstm_plugins.pipeline.preprocess import Options
 from cas_lstm_plugins.pipeline.preprocess_lm import CFLOptions, LMOptions, preprocess_cfl, preprocess_lm
+from cas_lstm_plugins.pipeline.reverse_copy import ReverseCopyOptions, preprocess_reverse_copy
 from casctl import options, terminal
 
 app = typer.Typer(no_args_is_help=True, help="Turn raw text into a data folder for training.")
 
 _REASONS = {"empty": "blank on a side", "too_long": "over --max-length", "ratio": "over --max-ratio"}
+_COPY = ReverseCopyOptions()
 _Files = tuple[Path, Path]
 _Span = tuple[int, int]
 _Algorithm = Annotated[str, Option(metavar="bpe|unigram", help="How SentencePiece learns.")]
@@ -155,4 +157,22 @@ def cfl(
     settings = CFLOptions(train_size, valid_size, test_size, lengths, test_lengths, seed)
     with terminal.status("Starting") as announce:
         manifest = preprocess_cfl(task, out, settings, announce)
+    _report(manifest, out, as_json)
+
+
+@app.command()
+def reverse_copy(
+    out: Annotated[Path, Option(help="The new data folder.")],
+    length: Annotated[int, Option(min=1, help="Tokens in a line; the paper has 50 to 200.")] = _COPY.length,
+    vocab_size: Annotated[int, Option(min=1, help="Different tokens; the paper has 1000 or 10000.")] = _COPY.vocab_size,
+    train_size: Annotated[int, Option(min=1, help="Training lines.")] = _COPY.train_size,
+    valid_size: Annotated[int, Option(min=1, help="Validation lines.")] = _COPY.valid_size,
+    test_size: Annotated[int, Option(min=1, help="Test lines.")] = _COPY.test_size,
+    seed: Annotated[int, Option(help="For training and validation; the test set is fixed.")] = _COPY.seed,
+    as_json: options.Json = False,
+) -> None:
+    """The Mogrifier paper's memory test: random tokens, to be given back in reverse."""
+    settings = ReverseCopyOptions(length, vocab_size, train_size, valid_size, test_size, seed)
+    with terminal.status("Sampling"):
+        manifest = preprocess_reverse_copy(out, settings)
     _report(manifest, out, as_json)

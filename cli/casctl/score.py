@@ -46,6 +46,9 @@ def score(
     per_token: Annotated[
         bool, Option("--per-token", help="For a language model, print a table of each token's surprisal.")
     ] = False,
+    continuous: Annotated[
+        bool, Option("--continuous", help="For a Mogrifier language model, carry the state from line to line.")
+    ] = False,
     length_penalty: options.LengthPenalty = Decoding.length_penalty,
     batch_size: options.BatchSize = Decoding.batch_size,
     length_limit: options.LengthLimit = None,
@@ -59,14 +62,14 @@ def score(
 
     decoding = Decoding(length_penalty=length_penalty, batch_size=batch_size)
     with terminal.results(output, source, reference) as file:
-        folders = open_ensemble(models, checkpoint)
+        folders = open_ensemble(models, checkpoint, "translation", "lm")
         if folders[0].manifest["task"] == "lm":
             options.refuse_unused(context, ("reference", "length_penalty"), "language models")
             blocks = terminal.started(read_lm_blocks(source, folders[0].manifest["unit"], encoding), source)
             model = load_language_model(folders, device, length_limit)
-            _write_lines(model._score_blocks(blocks, decoding), file, per_token, as_json)
+            _write_lines(model._score_blocks(blocks, decoding, continuous), file, per_token, as_json)
             return
-        options.refuse_unused(context, ("per_token",), "translation models")
+        options.refuse_unused(context, ("per_token", "continuous"), "translation models")
         if not reference:
             raise UserError("A translation model scores pairs. Name the translations with --reference.")
         if source.is_file() and reference.is_file():  # files that do not pair up are refused before any output

@@ -17,6 +17,7 @@ VARIANTS = [
     {"decoder_cell": "lstm", "state_handoff": "none", "decoder_layers": 3, "residual": True},
     {"cas_lambda": "trainable", "encoder_directions": 1, "decoder_hidden_size": 6},
     {"cas_lambda": "peephole", "decoder_embed_dim": 7},
+    {"mogrifier_rounds": 3, "mogrifier_rank": 2, "input_gate": "capped"},
 ]
 
 

@@ -191,4 +191,4 @@ def test_damaged_data_is_refused(fit, data, tmp_path):
 def test_fairseq_accepts_every_preset(arch):
     preset = ARCHITECTURES[arch].preset
     args = flags.parse(["data", "--arch", arch, *flags.to_words(flags.from_settings(preset))])
-    assert (args.lr, args.max_tokens) == ([preset["lr"]], preset["max_tokens"])
+    assert (args.lr, args.max_tokens) == ([preset["lr"]], preset.get("max_tokens"))

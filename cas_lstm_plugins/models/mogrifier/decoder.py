@@ -12,6 +12,8 @@ from cas_lstm_plugins.models.mogrifier.config import MogrifierConfig
 from cas_lstm_plugins.models.mogrifier.reader import Reader
 from cas_lstm_plugins.nn.softmaxes import Softmaxes
 
+NO_LIMIT = 2**31 - 1
+
 
 @dataclass
 class Memory:
@@ -86,6 +88,9 @@ class MogrifierDecoder(FairseqIncrementalDecoder):
         """features [B, T, d], targets [B, T] -> each target's log-probability [B, T]; 0 for padding."""
         scores = self.softmaxes(features, temperature).float().log_softmax(2).gather(2, targets[..., None])[..., 0]
         return scores.masked_fill(targets == self.dictionary.pad(), 0)
+
+    def max_positions(self) -> int:
+        return NO_LIMIT
 
     def reorder_incremental_state(self, incremental_state: Any, new_order: Tensor) -> None:
         if progress := self.get_incremental_state(incremental_state, "progress"):

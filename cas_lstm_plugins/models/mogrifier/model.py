@@ -6,7 +6,7 @@ from fairseq.models import FairseqEncoder, FairseqEncoderDecoderModel, FairseqLa
 from torch import Tensor
 
 from cas_lstm_plugins.models.mogrifier.config import MogrifierConfig
-from cas_lstm_plugins.models.mogrifier.decoder import MogrifierDecoder
+from cas_lstm_plugins.models.mogrifier.decoder import NO_LIMIT, MogrifierDecoder
 from cas_lstm_plugins.models.mogrifier.reader import Reader
 
 
@@ -29,6 +29,9 @@ class MogrifierEncoder(FairseqEncoder):
         padding = src_tokens.eq(self.dictionary.pad())
         tokens = src_tokens.gather(1, padding.byte().argsort(dim=1, stable=True))
         return self.reader(tokens, self.reader.zero_states(len(tokens)), (~padding).sum(1))[1]
+
+    def max_positions(self) -> int:
+        return NO_LIMIT
 
     def reorder_encoder_out(self, encoder_out: Tensor, new_order: Tensor) -> Tensor:
         return encoder_out.index_select(0, new_order)

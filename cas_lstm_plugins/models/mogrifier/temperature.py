@@ -5,7 +5,8 @@ import math
 import torch
 
 from cas_lstm_plugins.corpora.streams import Streams
-from cas_lstm_plugins.models.mogrifier.decoder import Memory, MogrifierDecoder
+from cas_lstm_plugins.models.mogrifier.decoder import MogrifierDecoder
+from cas_lstm_plugins.models.mogrifier.scoring import read
 
 _CANDIDATES = [round(1.06 - 0.02 * step, 2) for step in range(14)]
 _TRIES_WITHOUT_GAIN = 2
@@ -14,11 +15,7 @@ _TRIES_WITHOUT_GAIN = 2
 @torch.no_grad()
 def best_temperature(decoder: MogrifierDecoder, streams: Streams) -> float:
     """The first best of 1.06, 1.04, ..., 0.80 on these streams, for a decoder in evaluation mode."""
-    memory, device = Memory(), decoder.temperature.device
-    windows = [
-        (decoder.extract_features(inputs.to(device), memory=memory)[0], targets.to(device))
-        for inputs, targets in streams
-    ]
+    windows = list(read(decoder, streams))
     best, highest, misses = 1.0, -math.inf, 0
     for temperature in _CANDIDATES:
         total = sum(decoder.log_probs(*window, temperature).sum().item() for window in windows)
