@@ -31,18 +31,21 @@ def load(
     device: str = "auto",
     length_limit: int | None = None,
 ) -> Any:
-    """Open a run or an exported model, as a `Translator` or a `LanguageModel`; several make an ensemble.
+    """Open a run or an exported model, as a `Translator`, `LanguageModel` or `Classifier`; several make an ensemble.
 
     `checkpoint` is "best" or "last", and matters for runs only. `device` is a torch device, or "auto" for a GPU when
     there is one. `length_limit` replaces that of a stack model. Raises `UserError` for anything that is not a usable
     model.
     """
-    from cas_lstm_plugins.pipeline.loading import load_language_model, load_translator, open_ensemble
+    from cas_lstm_plugins.pipeline import loading
 
-    folders = open_ensemble([model, *others], checkpoint, "translation", "lm")
-    return (load_language_model if folders[0].manifest["task"] == "lm" else load_translator)(
-        folders, device, length_limit
-    )
+    loaders = {
+        "translation": loading.load_translator,
+        "lm": loading.load_language_model,
+        "classification": loading.load_classifier,
+    }
+    folders = loading.open_ensemble([model, *others], checkpoint, *loaders)
+    return loaders[folders[0].manifest["task"]](folders, device, length_limit)
 
 
 if "fairseq" in sys.modules:

@@ -138,10 +138,10 @@ def build():
     """An architecture's model, for a dictionary of `words` besides the special symbols."""
     from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY
 
-    def build(arch, words=16, **options):
+    def build(arch, words=16, task=None, **options):
         dictionary, args = fairseq_dictionary(Symbols("word", map(str, range(words)))), Namespace(**options)
         ARCH_CONFIG_REGISTRY[arch](args)
-        task = Namespace(source_dictionary=dictionary, target_dictionary=dictionary)
+        task = Namespace(source_dictionary=dictionary, target_dictionary=dictionary, **task or {})
         return ARCH_MODEL_REGISTRY[arch].build_model(args, task)
 
     return build

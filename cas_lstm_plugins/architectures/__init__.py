@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cas_lstm_plugins.architectures import cas_lstm, mogrifier, stacks
+from cas_lstm_plugins.architectures import cas_lstm, classifiers, mogrifier, stacks
 from cas_lstm_plugins.architectures.base import Architecture, Settings
 from cas_lstm_plugins.errors import unknown_choice
 
@@ -12,6 +12,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
     **cas_lstm.ARCHITECTURES,
     **stacks.ARCHITECTURES,
     **mogrifier.ARCHITECTURES,
+    **classifiers.ARCHITECTURES,
 }
 
 

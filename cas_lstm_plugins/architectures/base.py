@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 Settings = Mapping[str, str | int | float | bool]
+_NEVER = 1_000_000  # epochs
 _WIDTHS = {"hidden_size": "parameter_budget", "parameter_budget": "hidden_size"}
 
 TRANSLATION: Settings = {
@@ -34,6 +35,8 @@ class Architecture:
     updates: int = 0  # replaces `epochs`
     without_rounds: Settings = field(default_factory=dict)  # model options that follow --mogrifier-rounds 0
     preset_without_rounds: Settings = field(default_factory=dict)
+    without_vectors: Settings = field(default_factory=dict)  # what casctl adds if the data has no pretrained ones
+    validations_per_epoch: int = 0  # casctl turns this, and a cosine over `epochs`, into numbers of updates
 
     def settings_for(self, given: Mapping[str, Any]) -> Settings:
         """The model options that go with those that the user gave."""
@@ -47,6 +50,15 @@ class Architecture:
 
 def flag_name(option: str) -> str:
     return "--" + option.replace("_", "-")
+
+
+def validating_every(updates: int) -> Settings:
+    """Validate and save at this interval, and not at the ends of epochs too."""
+    return {
+        f"{act}_interval{unit}": count
+        for act in ("validate", "save")
+        for unit, count in (("_updates", updates), ("", _NEVER))
+    }
 
 
 def _has_no_rounds(given: Mapping[str, Any]) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from cas_lstm_plugins.architectures.base import Architecture, Settings
+from cas_lstm_plugins.architectures.base import Architecture, Settings, validating_every
 
 _ADAM: Settings = {
     "criterion": "cas_sequence_loss",
@@ -13,7 +13,6 @@ _ADAM: Settings = {
     "clip_norm": 10.0,
 }
 _STREAMS: Settings = {"task": "cas_stream_lm", **_ADAM}
-_NEVER = 1_000_000  # epochs
 
 
 class _Tuned(NamedTuple):
@@ -39,10 +38,7 @@ class _Schedule(NamedTuple):
 
     def preset(self) -> Settings:
         return {
-            "validate_interval_updates": self.between_validations,
-            "save_interval_updates": self.between_validations,
-            "validate_interval": _NEVER,
-            "save_interval": _NEVER,
+            **validating_every(self.between_validations),
             "average_patience": self.wait,
             "average_after": self.updates * 4 // 5,
         }

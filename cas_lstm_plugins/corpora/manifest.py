@@ -18,8 +18,14 @@ _COMMON = {
     "translation": {"task", "vocabulary", "languages", "max_length", "longest_source"},
     "lm": {"task", "vocabulary", "unit", "cfl"},
     "reverse-copy": {"task", "vocabulary", "unit"},
+    "classification": {"task", "vocabulary", "unit", "tokenizer", "cased", "labels", "sides", "columns"},
 }
-TASK_NAMES = {"translation": "translation", "lm": "language modelling", "reverse-copy": "reverse copy"}
+TASK_NAMES = {
+    "translation": "translation",
+    "lm": "language modelling",
+    "reverse-copy": "reverse copy",
+    "classification": "classification",
+}
 
 Manifest = dict[str, Any]
 

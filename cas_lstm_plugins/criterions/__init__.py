@@ -1,3 +1,3 @@
 """Registers the criteria."""
 
-from cas_lstm_plugins.criterions import sequence_loss  # noqa: F401
+from cas_lstm_plugins.criterions import classification_loss, sequence_loss  # noqa: F401

@@ -7,7 +7,7 @@ from typing import Any
 from fairseq.models import register_model_architecture
 
 from cas_lstm_plugins.architectures import ARCHITECTURES, Architecture
-from cas_lstm_plugins.models import cas_lstm, mogrifier, stack_rnn, stack_transformer  # noqa: F401
+from cas_lstm_plugins.models import cas_lstm, classifier, mogrifier, stack_rnn, stack_transformer  # noqa: F401
 
 
 def _given(args: Any) -> Mapping[str, Any]:

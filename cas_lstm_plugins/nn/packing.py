@@ -15,9 +15,14 @@ def last_rows(batch_sizes: Tensor) -> Tensor:
     return starts[lengths - 1] + torch.arange(len(lengths), device=lengths.device)
 
 
+def sequence_of_rows(batch_sizes: Tensor) -> Tensor:
+    """Rows per step [T] -> the sequence that each row belongs to [N]."""
+    step = torch.repeat_interleave(batch_sizes)
+    return torch.arange(len(step), device=step.device) - (batch_sizes.cumsum(0) - batch_sizes)[step]
+
+
 def mirrored_rows(batch_sizes: Tensor) -> Tensor:
     """Rows per step [T] -> the order [N] that reverses each sequence within its own length. It is its own inverse."""
     starts, lengths = _starts_and_lengths(batch_sizes)
-    step = torch.repeat_interleave(batch_sizes)
-    sequence = torch.arange(len(step), device=step.device) - starts[step]
+    step, sequence = torch.repeat_interleave(batch_sizes), sequence_of_rows(batch_sizes)
     return starts[lengths[sequence] - 1 - step] + sequence

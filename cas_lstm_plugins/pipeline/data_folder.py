@@ -38,7 +38,7 @@ def is_part_of_a_folder(path: Path) -> bool:
     if path.parent.name == TEXT and (path.parent.parent / FILE_NAME).is_file():
         return True
     ours = re.fullmatch(
-        r"manifest\.json|metrics\.jsonl|dict(\.\w+)?\.txt|.*\.(pt|safetensors|model|bin|idx)", path.name
+        r"manifest\.json|metrics\.jsonl|dict(\.\w+)?\.txt|.*\.(pt|safetensors|model|bin|idx|npy)", path.name
     )
     return bool(ours) and (path.parent / FILE_NAME).is_file()
 

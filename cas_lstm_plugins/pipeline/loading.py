@@ -1,4 +1,4 @@
-"""From model folders to something that translates, scores or generates."""
+"""From model folders to something that translates, scores, generates or classifies."""
 
 from __future__ import annotations
 
@@ -9,19 +9,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import cas_lstm_plugins
-from cas_lstm_plugins.corpora.manifest import TASK_NAMES
+from cas_lstm_plugins.corpora.manifest import TASK_NAMES, Manifest
 from cas_lstm_plugins.corpora.subwords import SPECIALS, Subwords
 from cas_lstm_plugins.corpora.units import Vocabulary
+from cas_lstm_plugins.corpora.words import Tokenizer
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline.model_folder import ModelFolder, open_model
 
 if TYPE_CHECKING:
     import torch
 
+    from cas_lstm_plugins.pipeline.classifier import Classifier
     from cas_lstm_plugins.pipeline.language_model import LanguageModel
     from cas_lstm_plugins.pipeline.translator import Translator
 
-_MAIN_COMMAND = {"translation": "translate", "lm": "generate", "reverse-copy": "evaluate"}
+_SHARED = ("task", "vocabulary", "languages", "unit", "labels", "sides", "tokenizer", "cased")
+_MAIN_COMMAND = {"translation": "translate", "lm": "generate", "reverse-copy": "evaluate", "classification": "classify"}
 
 
 def _device(name: str) -> torch.device:
@@ -46,6 +49,12 @@ def fairseq_dictionary(vocabulary: Vocabulary) -> Any:
     return dictionary
 
 
+def stand_in_task(manifest: Manifest, dictionary: Any, **more: Any) -> Namespace:
+    """As much of a task as building a model takes."""
+    classes = {key: manifest.get(key) for key in ("labels", "sides")}
+    return Namespace(source_dictionary=dictionary, target_dictionary=dictionary, **classes, **more)
+
+
 def build_model(folder: ModelFolder, dictionary: Any, length_limit: int | None = None) -> torch.nn.Module:
     """The folder's model on the CPU, ready for inference."""
     import torch
@@ -59,7 +68,7 @@ def build_model(folder: ModelFolder, dictionary: Any, length_limit: int | None =
     if length_limit is not None and "length_limit" not in folder.config:
         raise UserError(f"{folder.path} is a {arch}, which has no length limit. Leave out --length-limit.")
     config = folder.config if length_limit is None else folder.config | {"length_limit": length_limit}
-    task = Namespace(source_dictionary=dictionary, target_dictionary=dictionary)
+    task = stand_in_task(folder.manifest, dictionary)
     with torch.random.fork_rng(devices=[]):  # loading must not move the caller's random numbers
         model = ARCH_MODEL_REGISTRY[arch].build_model(Namespace(**config), task)
     load_weights(model, folder.weights)
@@ -72,11 +81,9 @@ def open_ensemble(paths: Sequence[str | os.PathLike[str]], checkpoint: str, *tas
     if tasks and (found := first.manifest["task"]) not in tasks:
         raise UserError(f"{first.path} is a model for {TASK_NAMES[found]}. Use `casctl {_MAIN_COMMAND[found]}`.")
     for other in others:
-        if any(
-            other.manifest.get(key) != first.manifest.get(key) for key in ("task", "vocabulary", "languages", "unit")
-        ):
+        if any(other.manifest.get(key) != first.manifest.get(key) for key in _SHARED):
             raise UserError(
-                f"{first.path} and {other.path} differ in task, vocabulary or languages, so they cannot be an "
+                f"{first.path} and {other.path} differ in task, vocabulary, languages or labels, so they cannot be an "
                 "ensemble. Train both on one data folder, or preprocess with --vocab-from."
             )
     return folders
@@ -103,3 +110,11 @@ def load_language_model(folders: Sequence[ModelFolder], device: str, length_limi
 
     closed = all(folder.config["closed_vocabulary"] for folder in folders)
     return LanguageModel(models, folders[0].vocabulary, folders[0].manifest["unit"], closed)
+
+
+def load_classifier(folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> Classifier:
+    from cas_lstm_plugins.pipeline.classifier import Classifier
+
+    manifest, models = folders[0].manifest, build_all(folders, device, length_limit)
+    tokenizer = Tokenizer(manifest["tokenizer"], manifest["cased"])
+    return Classifier(models, folders[0].vocabulary, tokenizer, manifest["labels"], manifest["sides"])

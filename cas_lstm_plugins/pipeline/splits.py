@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from cas_lstm_plugins.corpora.labelled import stored
 from cas_lstm_plugins.corpora.manifest import FILE_NAME, TASK_NAMES, read_manifest
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.pipeline import data_folder
@@ -37,11 +38,17 @@ def training_folder(model: ModelFolder, data: Path | None) -> Path:
     return _remembered(model, "training text", "Name a data folder that has the model's vocabulary with --data.")
 
 
-def _find(model: ModelFolder, split: str | None, data: Path | None) -> tuple[Path, str]:
+def names_in(folder: Path, model: ModelFolder) -> list[str]:
+    """The evaluation splits whose text a folder holds."""
+    sides = [stored.TEXT_ENDING] if "labels" in model.manifest else model.manifest.get("languages")
+    ending = data_folder.text_paths(folder, "any", sides)[0].suffix
+    return sorted(path.stem for path in (folder / data_folder.TEXT).glob(f"*{ending}"))
+
+
+def find(model: ModelFolder, split: str | None, data: Path | None) -> tuple[Path, str]:
     """The folder and the name of a split; by default "test", or "valid" if there is none."""
     folder = _text_folder(model, data)
-    ending = data_folder.text_paths(folder, "any", model.manifest.get("languages"))[0].suffix
-    names = sorted(path.stem for path in (folder / data_folder.TEXT).glob(f"*{ending}"))
+    names = names_in(folder, model)
     split = split or ("test" if "test" in names else "valid")
     if split not in names:
         raise unknown_choice("evaluation split", split, names)
@@ -50,12 +57,12 @@ def _find(model: ModelFolder, split: str | None, data: Path | None) -> tuple[Pat
 
 def split_pairs(model: ModelFolder, split: str | None, data: Path | None) -> tuple[str, list[tuple[str, str]]]:
     """A translation split's name and its (source, reference) pairs."""
-    folder, split = _find(model, split, data)
+    folder, split = find(model, split, data)
     return split, list(data_folder.stored_pairs(folder, split, model.manifest["languages"]))
 
 
 def split_lines(model: ModelFolder, split: str | None, data: Path | None) -> tuple[str, list[str], Any]:
     """A language-modelling split's name, its lines, and its manifest's record of a context-free task."""
-    folder, split = _find(model, split, data)
+    folder, split = find(model, split, data)
     lines = list(data_folder.stored_lines(data_folder.text_paths(folder, split, None)[0]))
     return split, lines, read_manifest(folder, "data", "run").get("cfl")

@@ -1,3 +1,3 @@
 """Registers the tasks."""
 
-from cas_lstm_plugins.tasks import reverse_copy, sentence_lm, stream_lm, translation  # noqa: F401
+from cas_lstm_plugins.tasks import classification, reverse_copy, sentence_lm, stream_lm, translation  # noqa: F401

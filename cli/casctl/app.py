@@ -12,6 +12,7 @@ import typer
 import cas_lstm_plugins
 from casctl import (
     archs,
+    classify,
     doctor,
     download,
     evaluate,
@@ -31,6 +32,7 @@ app.add_typer(preprocess.app, name="preprocess")
 app.command()(train.train)
 app.command()(translate.translate)
 app.command()(generate.generate)
+app.command()(classify.classify)
 app.command()(evaluate.evaluate)
 app.command()(score.score)
 app.command()(export.export)

@@ -1,7 +1,6 @@
 """casctl archs"""
 
 import dataclasses
-import shlex
 from typing import Annotated
 
 from typer import Argument
@@ -24,10 +23,12 @@ def archs(
         print(f"{name}: {architecture.summary}\n")
         terminal.print_table(["Flag (after --)", "Value", "Meaning"], flags.model_options(name))
         for stack, settings in architecture.by_stack.items():
-            print(f"With --stack {stack}: {shlex.join(flags.to_words(flags.from_settings(settings)))}")
-        print(f"\nPreset: {shlex.join(flags.to_words(flags.from_settings(architecture.preset)))}")
+            print(f"With --stack {stack}: {flags.spelt(settings)}")
+        print(f"\nPreset: {flags.spelt(architecture.preset)}")
         if baseline := {**architecture.without_rounds, **architecture.preset_without_rounds}:
-            print(f"With --mogrifier-rounds 0: {shlex.join(flags.to_words(flags.from_settings(baseline)))}")
+            print(f"With --mogrifier-rounds 0: {flags.spelt(baseline)}")
+        if architecture.without_vectors:
+            print(f"With no pretrained vectors: {flags.spelt(architecture.without_vectors)}")
         end = f"{architecture.updates:,} updates" if architecture.updates else f"{architecture.epochs} epochs"
         print(f"With no limit given, training ends after {end} at the latest.")
     else:

@@ -7,11 +7,13 @@ from typing import Annotated, Any
 
 from typer import Context, Option
 
+from cas_lstm_plugins.corpora.labelled.columns import Wanted
+from cas_lstm_plugins.corpora.manifest import TASK_NAMES
 from cas_lstm_plugins.corpora.text import STDIN, name_of
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline.decoding import Decoding
 from cas_lstm_plugins.pipeline.stream_options import StreamOptions
-from casctl import lm_report, options, terminal
+from casctl import classifier_report, lm_report, options, terminal
 
 _TRANSLATION_ONLY = ("reference", "output", "beam", "length_penalty", "tokenize", "lowercase", "max_length")
 _STREAMS_ONLY = [field.name for field in dataclasses.fields(StreamOptions)]
@@ -39,6 +41,8 @@ def evaluate(
         str | None, Option(help="sacreBLEU's tokeniser.", show_default="13a; zh for zh; char for ja and th")
     ] = None,
     lowercase: Annotated[bool, Option("--lowercase", help="Ignore case.")] = False,
+    text_column: options.TextColumns = None,
+    label_column: options.LabelColumn = None,
     batch_size: options.BatchSize = Decoding.batch_size,
     max_length: options.MaxLength = None,
     length_limit: options.LengthLimit = None,
@@ -68,8 +72,9 @@ def evaluate(
     tune_tokens: Annotated[int, _stream(help="Validation tokens for the searches.")] = StreamOptions.tune_tokens,
     as_json: options.Json = False,
 ) -> None:
-    """Measure a model on a test set: BLEU and chrF for translation, and perplexity for a language model."""
+    """Measure a model on a test set: BLEU and chrF, perplexity, or accuracy with F1 and the confusion matrix."""
     from cas_lstm_plugins.pipeline import evaluation
+    from cas_lstm_plugins.pipeline.classifier_evaluation import evaluate_classifier
     from cas_lstm_plugins.pipeline.loading import open_ensemble
 
     if (source or reference) and (split or data):
@@ -84,13 +89,17 @@ def evaluate(
         streams = task == "lm" and evaluation.reads_streams(folders) and not each_line
         if not streams:
             unused = set(_STREAMS_ONLY) - ({"each_line"} if task == "lm" else set())
-            options.refuse_unused(context, unused, "models that read each line on its own")
+            options.refuse_unused(context, unused, "this model, or with --each-line")
         if task != "translation":
-            options.refuse_unused(context, _TRANSLATION_ONLY, "language models" if task == "lm" else "this task")
+            options.refuse_unused(context, _TRANSLATION_ONLY, "language models" if task == "lm" else TASK_NAMES[task])
+        if not (task == "classification" and source):
+            options.refuse_unused(context, ("text_column", "label_column"), "anything but a classifier's --input")
         if streams:
             figures = evaluation.evaluate_stream(folders, request, streaming, announce)
         elif task == "lm":
             figures = evaluation.evaluate_lines(folders, request)
+        elif task == "classification":
+            figures = evaluate_classifier(folders, request, Wanted(text_column or (), label_column))
         elif task == "reverse-copy":
             figures = evaluation.evaluate_reverse_copy(folders, request)
         else:
@@ -103,5 +112,7 @@ def evaluate(
         print(f"{figures['split'] or reference}: {figures['sentences']:,} sentences, beam {figures['beam']}")
         print(f"BLEU {figures['bleu']:.2f}  {figures['signature']}")
         print(f"chrF {figures['chrf']:.2f}  {figures['chrf_signature']}")
+    elif "confusion" in figures:
+        classifier_report.print_figures(name_of(source or STDIN), figures)
     else:
         lm_report.print_figures(figures["split"] or name_of(source or STDIN), figures)

@@ -1,6 +1,5 @@
 """Showing the figures of a language model."""
 
-import shlex
 from typing import Any
 
 from cas_lstm_plugins.pipeline.training import flags
@@ -23,7 +22,7 @@ def _print_methods(figures: dict[str, Any]) -> None:
     terminal.print_table(["Method", *(measures[key] for key in shown)], rows)
     settings = figures["settings"] | {"dynamic": "dynamic" in figures["methods"]}
     if not isinstance(settings["softmax_temperature"], list):
-        print(f"Settings: {shlex.join(flags.to_words(flags.from_settings(settings)))}")
+        print(f"Settings: {flags.spelt(settings)}")
 
 
 def print_figures(name: str, figures: dict[str, Any]) -> None:

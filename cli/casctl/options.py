@@ -27,10 +27,17 @@ LengthLimit = Annotated[
     int | None,
     Option(min=2, help="The most tokens that a stack model takes in a line.", show_default="as it was trained"),
 ]
+TextColumns = Annotated[
+    list[str] | None,
+    Option(metavar="NAME|NUMBER", help="A table's column of text; twice for pairs.", show_default="by its usual name"),
+]
+LabelColumn = Annotated[
+    str | None, Option(metavar="NAME|NUMBER", help="A table's column of labels.", show_default="by its usual name")
+]
 
 
 def refuse_unused(context: Context, names: Container[str], model: str) -> None:
     """Raise for those of a command's options that were given but mean nothing to this kind of model."""
     for parameter in context.command.params:
-        if parameter.name in names and context.params[parameter.name] != parameter.default:
+        if parameter.name in names and context.params[parameter.name] not in (parameter.default, (), []):
             raise UserError(f"{parameter.opts[0]} is not for {model}. Leave it out.")

@@ -9,17 +9,26 @@ from typer import Argument, Option
 
 from cas_lstm_plugins.corpora.grammars import GRAMMARS
 from cas_lstm_plugins.corpora.units import UNITS
+from cas_lstm_plugins.corpora.words import TOKENIZERS
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline import preprocess
 from cas_lstm_plugins.pipeline.preprocess import Options
+from cas_lstm_plugins.pipeline.preprocess_classification import ClassificationOptions, preprocess_classification
 from cas_lstm_plugins.pipeline.preprocess_lm import CFLOptions, LMOptions, preprocess_cfl, preprocess_lm
 from cas_lstm_plugins.pipeline.reverse_copy import ReverseCopyOptions, preprocess_reverse_copy
 from casctl import options, terminal
 
 app = typer.Typer(no_args_is_help=True, help="Turn raw text into a data folder for training.")
 
-_REASONS = {"empty": "blank on a side", "too_long": "over --max-length", "ratio": "over --max-ratio"}
-_COPY = ReverseCopyOptions()
+_REASONS = {
+    "empty": "blank on a side",
+    "no_text": "no text",
+    "no_label": "no label",
+    "neutral": "neutral",
+    "too_long": "over --max-length",
+    "ratio": "over --max-ratio",
+}
+_COPY, _LABELLED = ReverseCopyOptions(), ClassificationOptions()
 _Files = tuple[Path, Path]
 _Span = tuple[int, int]
 _Algorithm = Annotated[str, Option(metavar="bpe|unigram", help="How SentencePiece learns.")]
@@ -41,6 +50,17 @@ def _named(entries: list[str] | None, taken: Container[str], form: str) -> dict[
     return splits
 
 
+def _report_labels(manifest: dict[str, Any]) -> None:
+    if columns := manifest["columns"]:
+        print(f"Text from {' and '.join(map(repr, columns[:-1]))}, labels from {columns[-1]!r}.")
+    counts = zip(manifest["labels"], manifest["splits"]["train"]["labels"], strict=True)
+    print(f"Labels in train: {', '.join(f'{label} {count:,}' for label, count in counts)}.")
+    if vectors := manifest["vectors"]:
+        shares = ", ".join(f"{name} {share:.1f}%" for name, share in vectors["percent_of_tokens"].items())
+        words = f"{vectors['words']:,} of {vectors['of_words']:,} words"
+        print(f"Vectors of width {vectors['width']} for {words}, which cover these shares of tokens: {shares}.")
+
+
 def _report(manifest: dict[str, Any], out: Path, as_json: bool) -> None:
     if as_json:
         terminal.print_json(manifest)
@@ -49,17 +69,27 @@ def _report(manifest: dict[str, Any], out: Path, as_json: bool) -> None:
     each_side = ("tokens", "longest", "unknown")
     unit = f"{manifest.get('unit', 'subword').title()}s"
     terminal.print_table(
-        ["Split", "Pairs read" if languages else "Lines read", "Kept", unit, "Longest", "Unknown"],
+        [
+            "Split",
+            "Pairs read" if languages else "Rows read" if "labels" in manifest else "Lines read",
+            "Kept",
+            unit,
+            "Longest",
+            "Unknown",
+        ],
         [
             [name, f"{split['read']:,}", f"{split['kept']:,}"]
             + [" / ".join(f"{count:,}" for count in split[key]) for key in each_side]
             for name, split in splits.items()
         ],
     )
-    for reason, dropped in splits["train"]["dropped"].items():
-        more = ", ..." if dropped["lines"] > len(dropped["first_lines"]) else ""
-        lines = ", ".join(map(str, dropped["first_lines"])) + more
-        print(f"Dropped from train, {_REASONS[reason]}: {dropped['lines']:,} (line {lines})")
+    for name, split in splits.items():
+        for reason, dropped in split["dropped"].items():
+            more = ", ..." if dropped["lines"] > len(dropped["first_lines"]) else ""
+            lines = ", ".join(map(str, dropped["first_lines"])) + more
+            print(f"Dropped from {name}, {_REASONS[reason]}: {dropped['lines']:,} (line {lines})")
+    if "labels" in manifest:
+        _report_labels(manifest)
     direction = f"{' to '.join(languages)}, " if languages else ""
     print(f"Wrote {out}: {direction}a vocabulary of {manifest['vocab_size']:,}.")
 
@@ -138,6 +168,46 @@ def lm(
     settings = LMOptions(unit, vocab_size, min_count, subword_algorithm, subword_sample, max_length, encoding, seed)
     with terminal.status("Starting") as announce:
         manifest = preprocess_lm(splits, out, settings, vocab_from, announce)
+    _report(manifest, out, as_json)
+
+
+@app.command()
+def classification(
+    context: typer.Context,
+    train: Annotated[Path, Option(help="Labelled text: CSV, TSV, JSON lines, or SST's trees.")],
+    out: Annotated[Path, Option(help="The new data folder.")],
+    valid: Annotated[Path | None, Option(help="Validation rows.", show_default="a tenth of --train")] = None,
+    test: Annotated[Path | None, Option(help="Test rows.")] = None,
+    split: Annotated[
+        list[str] | None, Option(metavar="NAME=FILE", help="A further evaluation split. May be repeated.")
+    ] = None,
+    valid_size: Annotated[float | None, Option(help="Take this many rows, or this share, from --train.")] = None,
+    test_size: Annotated[float | None, Option(help="The same for a test set.")] = None,
+    text_column: options.TextColumns = None,
+    label_column: options.LabelColumn = None,
+    binary: Annotated[
+        bool, Option("--binary", help="For trees: SST-2, negative or positive, with no neutral.")
+    ] = False,
+    tokenizer: Annotated[str, Option(metavar="|".join(TOKENIZERS), help="How text is cut.")] = _LABELLED.tokenizer,
+    cased: Annotated[bool, Option("--cased", help="Keep upper case.")] = False,
+    vocab_size: Annotated[int | None, Option(min=1, help="The most symbols to keep.", show_default="all")] = None,
+    min_count: Annotated[int, Option(min=1, help="Rarer words with no vector become unknown.")] = _LABELLED.min_count,
+    vectors: Annotated[Path | None, Option(help="Pretrained word vectors, as GloVe or word2vec text.")] = None,
+    vocab_from: Annotated[Path | None, Option(help="Reuse this classifier's vocabulary and labels.")] = None,
+    seed: Annotated[int, Option(help="For the rows that are split off.")] = _LABELLED.seed,
+    encoding: options.Encoding = _LABELLED.encoding,
+    as_json: options.Json = False,
+) -> None:
+    """Labelled sentences or pairs: find the columns, build a vocabulary, and write what fairseq reads."""
+    if vocab_from:
+        fixed = ("tokenizer", "cased", "vocab_size", "min_count", "vectors")
+        options.refuse_unused(context, fixed, "a vocabulary that --vocab-from fixes")
+    files = {name: file for name, file in (("train", train), ("valid", valid), ("test", test)) if file}
+    files |= {name: file for name, (file,) in _named(split, files, "NAME=FILE").items()}
+    reading = (text_column or (), label_column, binary, valid_size, test_size)
+    settings = ClassificationOptions(*reading, tokenizer, cased, vocab_size, min_count, encoding, seed)
+    with terminal.status("Starting") as announce:
+        manifest = preprocess_classification(files, out, settings, vectors, vocab_from, announce)
     _report(manifest, out, as_json)
 
 

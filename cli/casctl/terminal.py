@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NoReturn, TextIO
+from typing import NoReturn, TextIO, TypeVar
 
 from rich import box
 from rich.console import Console
@@ -22,6 +22,7 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import whole_file
 from cas_lstm_plugins.pipeline.data_folder import is_part_of_a_folder
 
+_Item = TypeVar("_Item")
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
@@ -68,7 +69,7 @@ def status(message: str, show: bool = True) -> Iterator[Callable[[str], None]]:
         yield lambda message: spinner.update(text=Text(message))
 
 
-def started(blocks: Iterator[list[str]], source: Path) -> Iterator[list[str]]:
+def started(blocks: Iterator[list[_Item]], source: Path) -> Iterator[list[_Item]]:
     """Reads a file's first block now, so that a bad one is refused before a model loads."""
     return blocks if source == STDIN else itertools.chain([next(blocks, [])], blocks)
 

@@ -27,7 +27,11 @@ def train(
     ] = None,
     select_by: Annotated[
         str | None,
-        Option(metavar="loss|bleu", help="What picks the best checkpoint and stops early.", show_default="loss"),
+        Option(
+            metavar="loss|bleu|accuracy",
+            help="What picks the best checkpoint and stops early.",
+            show_default="loss; accuracy for classifiers",
+        ),
     ] = None,
     init_from: Annotated[Path | None, Option(help="Fine-tune this run or exported model.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the fairseq-train command, and do nothing.")] = False,

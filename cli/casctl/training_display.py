@@ -14,7 +14,12 @@ from cas_lstm_plugins.pipeline.training.plan import Plan
 from casctl import terminal
 
 _SECONDS_BETWEEN_LINES = 30
-_FORMATS = {"loss": "loss {:.3f}", "perplexity": "perplexity {:.2f}", "bleu": "BLEU {:.2f}"}
+_FORMATS = {
+    "loss": "loss {:.3f}",
+    "perplexity": "perplexity {:.2f}",
+    "bleu": "BLEU {:.2f}",
+    "accuracy": "accuracy {:.2f}%",
+}
 
 
 def _figures(event: Event) -> list[str]:
@@ -33,6 +38,7 @@ class TrainingDisplay:
         plan = self._plan
         resumed = f", from update {plan.resume.updates:,}" if plan.resume else ""
         unit = "sentence" if plan.args.sentence_avg else plan.manifest.get("unit", "subword")
+        unit = "row" if "labels" in plan.manifest else unit
         terminal.note(f"{plan.request.arch}, {plan.parameters:,} parameters{resumed}. Loss is in bits per {unit}.")
         if terminal.err.is_terminal:
             self._live.start(refresh=True)

@@ -18,6 +18,7 @@ from cas_lstm_plugins.optim.averaging import WeightAverage
 from cas_lstm_plugins.pipeline.training.plan import Request, plan_training
 from cas_lstm_plugins.tasks.windows import Corpus, Windows
 
+pytestmark = pytest.mark.filterwarnings("ignore")  # hydra's and torch's, from fairseq's trainer
 NO_DROPOUT = [word for kind in ("input", "inter-layer", "state", "output") for word in (f"--{kind}-dropout", "0")]
 SHAPES = {"total": st.integers(1, 90), "count": st.integers(1, 12), "window": st.integers(1, 12)}
 

@@ -58,10 +58,11 @@ def check_settings(args: argparse.Namespace) -> None:
         raise UserError("--fp16 and --amp need a GPU, and this run is on the CPU. Leave them out.")
     metrics = ["loss", "ppl", *(["nll_loss"] if args.sentence_avg or hasattr(args, "label_smoothing") else [])]
     metrics += ["bleu"] if getattr(args, "eval_bleu", False) else []
+    metrics = ["loss", "accuracy"] if args.task == "cas_classification" else metrics
     if args.best_checkpoint_metric not in metrics:
-        raise UserError(f"Validation reports no '{args.best_checkpoint_metric}'. Use --select-by loss or bleu.")
-    if (args.best_checkpoint_metric == "bleu") != args.maximize_best_checkpoint_metric:
-        raise UserError("These flags would keep the worst checkpoint as the best. Use --select-by loss or bleu.")
+        raise UserError(f"Validation reports no '{args.best_checkpoint_metric}'. Use --select-by.")
+    if (args.best_checkpoint_metric in ("bleu", "accuracy")) != args.maximize_best_checkpoint_metric:
+        raise UserError("These flags would keep the worst checkpoint as the best. Use --select-by.")
     for option in (*_POSITIVE, *(["warmup_updates"] if args.lr_scheduler == "inverse_sqrt" else [])):
         given = getattr(args, option)
         for value in given if isinstance(given, list) else [given]:
@@ -98,12 +99,26 @@ def check_lengths(args: argparse.Namespace, data: Manifest) -> None:
                 )
 
 
+def _own(args: argparse.Namespace, component: str) -> str:
+    """The architecture's task or criterion, where casctl works with no other."""
+    own, given = find_architecture(args.arch).preset[component], getattr(args, component)
+    if given != own:
+        raise UserError(f"casctl trains {args.arch} with the {component} {own}. Leave out --{component} {given}.")
+    return given
+
+
+def check_classifier(args: argparse.Namespace, data: Manifest) -> None:
+    from cas_lstm_plugins.tasks.classification import check_classification
+
+    for component in ("task", "criterion"):
+        _own(args, component)
+    check_classification(args, data, getattr(args, "embed_dim", model_config(args.arch).embed_dim))
+
+
 def check_language_model(args: argparse.Namespace, data: Manifest) -> None:
     from cas_lstm_plugins.tasks import averaging, sentence_lm, stream_lm
 
-    own = find_architecture(args.arch).preset["task"]
-    if args.task != own:
-        raise UserError(f"casctl trains {args.arch} with the task {own}. Leave out --task {args.task}.")
+    own = _own(args, "task")
     sentence_lm.check_criterion(args)
     (sentence_lm.check_task if own == "cas_sentence_lm" else averaging.check_averaging)(args)
     if own == "cas_stream_lm":

@@ -13,6 +13,7 @@ _FIGURES = {
     "loss": "loss",
     "ppl": "perplexity",
     "bleu": "bleu",
+    "accuracy": "accuracy",
     "wps": "tokens_per_second",
     "lr": "learning_rate",
     "gnorm": "gradient_norm",

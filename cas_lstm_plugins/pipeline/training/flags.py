@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -41,6 +42,11 @@ def values(flags: Flags) -> dict[str, str]:
 
 def to_words(flags: Flags) -> list[str]:
     return [word for name, values in flags.items() for word in (name, *values)]
+
+
+def spelt(settings: Mapping[str, Any]) -> str:
+    """As one would type them."""
+    return shlex.join(to_words(from_settings(settings)))
 
 
 def model_config(arch: str, given: Mapping[str, Any] | None = None) -> Any:

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cas_lstm_plugins.architectures import Architecture, Settings, find_architecture
+from cas_lstm_plugins.architectures import find_architecture
 from cas_lstm_plugins.corpora.manifest import TASK_NAMES, Manifest, common_part, read_manifest
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.files import is_vacant
 from cas_lstm_plugins.pipeline import data_folder, run_folder
 from cas_lstm_plugins.pipeline.environment import user_dir
-from cas_lstm_plugins.pipeline.loading import fairseq_dictionary
+from cas_lstm_plugins.pipeline.loading import fairseq_dictionary, stand_in_task
 from cas_lstm_plugins.pipeline.model_folder import ModelFolder, open_model
-from cas_lstm_plugins.pipeline.training import checks, flags
+from cas_lstm_plugins.pipeline.training import checks, flags, suiting
 from cas_lstm_plugins.pipeline.training.flags import Flags
 
 _EVERY_RUN = {
@@ -26,6 +26,7 @@ _EVERY_RUN = {
 }
 _SELECT_BY: dict[str, dict[str, object]] = {
     "loss": {"best_checkpoint_metric": "loss"},
+    "accuracy": {"best_checkpoint_metric": "accuracy", "maximize_best_checkpoint_metric": True},
     "bleu": {
         "eval_bleu": True,
         "eval_bleu_args": '{"beam": 1, "max_len_a": 3, "max_len_b": 10}',
@@ -105,6 +106,8 @@ def _parent(path: Path, request: Request, data: Manifest) -> ModelFolder:
         raise UserError(
             f"{request.data} has another vocabulary than {parent.path}. Preprocess it with --vocab-from {parent.path}."
         )
+    if any(parent.manifest.get(key) != data.get(key) for key in ("labels", "sides")):
+        raise UserError(f"{request.data} has other labels or another number of texts than {parent.path}. Train afresh.")
     return parent
 
 
@@ -125,13 +128,6 @@ def _asked_for(request: Request) -> Flags:
     return flags.from_settings(settings | _SELECT_BY.get(request.select_by or "", {})) | passed_on
 
 
-def _suited_to(data: Manifest, architecture: Architecture) -> Settings:
-    """Model options that follow from the data."""
-    if cfl := data.get("cfl"):
-        return {"closed_vocabulary": True, **architecture.by_grammar.get(cfl["grammar"], {})}
-    return {"closed_vocabulary": data.get("unit") == "byte" or data["task"] == "reverse-copy"}
-
-
 def _count_parameters(args: argparse.Namespace, request: Request, data: Manifest, parent: ModelFolder | None) -> int:
     """Builds the model, and so lets it refuse its options now."""
     from fairseq.models import ARCH_MODEL_REGISTRY
@@ -139,7 +135,7 @@ def _count_parameters(args: argparse.Namespace, request: Request, data: Manifest
     from cas_lstm_plugins.models.weights import load_weights
 
     dictionary = fairseq_dictionary(data_folder.load_vocabulary(request.data, data))
-    task = argparse.Namespace(source_dictionary=dictionary, target_dictionary=dictionary, cfg=args)
+    task = stand_in_task(data, dictionary, cfg=args)
     model = ARCH_MODEL_REGISTRY[args.arch].build_model(args, task)
     if parent:
         load_weights(model, parent.weights)
@@ -154,8 +150,9 @@ def plan_training(request: Request) -> Plan:
             f"{request.data} is for {TASK_NAMES[data['task']]}, and {request.arch} is not. "
             "`casctl archs` lists the architectures."
         )
-    if request.select_by == "bleu" and data["task"] != "translation":
-        raise UserError("Only translation has BLEU. Leave out --select-by.")
+    for metric, task in (("BLEU", "translation"), ("accuracy", "classification")):
+        if request.select_by == metric.lower() and data["task"] != task:
+            raise UserError(f"Only {task} has {metric}. Leave out --select-by.")
     data_folder.verify(request.data, data)
     reference, out = data_folder.reference(request.data, data), request.out.absolute()
     run = _existing_run(request, reference)
@@ -165,7 +162,9 @@ def plan_training(request: Request) -> Plan:
     preset = architecture.preset_for(flags.values(asked))
     settings = run["flags"] if run else flags.from_settings({**preset, **_EVERY_RUN})
     if not run and not request.init_from:
-        settings |= flags.from_settings(_suited_to(data, architecture))
+        settings |= flags.from_settings(suiting.model_options(data, architecture))
+    if not run:
+        settings |= flags.from_settings(suiting.schedule(data, architecture, flags.values(settings | asked)))
     origin = run and run.get("init_from")
     if request.init_from:
         if resume and origin != str(request.init_from.absolute()):
@@ -205,9 +204,11 @@ def plan_training(request: Request) -> Plan:
     checks.check_paths(request.data, words)
     args = flags.parse(words)
     checks.check_settings(args)
-    checks.check_lengths(args, data)
     if data["task"] in ("lm", "reverse-copy"):
         checks.check_language_model(args, data)
+    if data["task"] == "classification":
+        checks.check_classifier(args, data)
+    checks.check_lengths(args, data)
     if resume:
         checks.check_resumable(args, resume)
     manifest = (run or {}) | common_part(data)

@@ -1,0 +1,1 @@
+"""Labelled text: tables, JSON lines and sentiment trees, found by their contents."""

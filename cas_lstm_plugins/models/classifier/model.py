@@ -1,0 +1,60 @@
+"""Encoder, features and head put together."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from fairseq.models import BaseFairseqModel, register_model
+from torch import Tensor, nn
+
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.models.classifier.config import ClassifierConfig
+from cas_lstm_plugins.models.classifier.encoder import SentenceEncoder
+from cas_lstm_plugins.nn.linear import Linear
+
+
+class _BatchNorm(nn.BatchNorm1d):
+    def forward(self, input: Tensor) -> Tensor:
+        if len(input) > 1:
+            return super().forward(input)
+        # One row has no statistics of its own.
+        return F.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias, False, eps=self.eps)
+
+
+def _head(config: ClassifierConfig, inputs: int, classes: int) -> nn.Sequential:
+    def tail(width: int) -> list[nn.Module]:
+        return [_BatchNorm(width) if config.head_norm == "batch" else nn.Identity(), nn.Dropout(config.head_dropout)]
+
+    layers = tail(inputs)
+    for _ in range(config.head_layers):
+        hidden, inputs = Linear(inputs, config.head_size), config.head_size
+        nn.init.kaiming_normal_(hidden.weight)
+        nn.init.zeros_(hidden.bias)
+        layers += [hidden, nn.ReLU(), *tail(inputs)]
+    output = Linear(inputs, classes)
+    nn.init.uniform_(output.weight, -0.005, 0.005)
+    nn.init.zeros_(output.bias)
+    return nn.Sequential(*layers, output)
+
+
+@register_model("cas_classifier", dataclass=ClassifierConfig)
+class ClassifierModel(BaseFairseqModel):
+    def __init__(self, config: ClassifierConfig, dictionary: Any, sides: int, classes: int) -> None:
+        super().__init__()
+        self.config, self.sentences = config, SentenceEncoder(config, dictionary)
+        parts = 1 if sides == 1 else 2 if config.pair_features == "symmetric" else 4
+        self.head = _head(config, parts * config.directions * config.hidden_size, classes)
+
+    @classmethod
+    def build_model(cls, cfg: Any, task: Any) -> "ClassifierModel":
+        if not getattr(task, "labels", None):
+            raise UserError("A classifier needs its own task. Add --task cas_classification.")
+        return cls(ClassifierConfig.checked(cfg), task.source_dictionary, task.sides, len(task.labels))
+
+    def forward(self, src_tokens: Tensor, **unused: Any) -> Tensor:
+        """src_tokens [B, 1 or 2 sentences, T], padded on the right -> logits [B, classes]."""
+        a, *other = self.sentences(src_tokens.flatten(0, 1)).unflatten(0, src_tokens.shape[:2]).unbind(1)
+        features = [a]
+        for b in other:
+            features = [*([a, b] if self.config.pair_features == "all" else []), (a - b).abs(), a * b]
+        return self.head(torch.cat(features, dim=1))

@@ -1,0 +1,35 @@
+"""Putting pretrained vectors in a data folder."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cas_lstm_plugins.corpora.labelled import stored
+from cas_lstm_plugins.corpora.subwords import SPECIALS
+from cas_lstm_plugins.corpora.symbols import Symbols, cut
+from cas_lstm_plugins.corpora.vectors import read_vectors
+
+
+def add_vectors(
+    path: Path, folder: Path, vocabulary: Symbols, lines: Mapping[str, Sequence[str]], cased: bool, seed: int
+) -> tuple[Symbols, dict[str, Any]]:
+    """Write the embeddings to start from. Returns the vocabulary with every word of any split that has a vector added,
+    and the coverage. A word with no vector gets a random one of the same scale.
+    """
+    counts = {name: Counter(word for line in own for word in cut(line, vocabulary.unit)) for name, own in lines.items()}
+    found = read_vectors(path, set().union(*counts.values()) - set(vocabulary.pieces[:SPECIALS]), cased)
+    words = [*vocabulary.pieces[SPECIALS:], *sorted(found.keys() - set(vocabulary.pieces))]
+    known = np.stack(list(found.values()))
+    table = np.random.default_rng(abs(seed)).standard_normal((SPECIALS + len(words), known.shape[1]), np.float32)
+    table *= known.std()
+    table[:SPECIALS] = 0
+    for number, word in enumerate(words, SPECIALS):
+        if word in found:
+            table[number] = found[word]
+    np.save(folder / stored.VECTORS, table)
+    tokens = {name: 100 * sum(own[word] for word in found) / max(own.total(), 1) for name, own in counts.items()}
+    coverage = {"width": known.shape[1], "words": len(found), "of_words": len(words), "percent_of_tokens": tokens}
+    return Symbols(vocabulary.unit, words), coverage

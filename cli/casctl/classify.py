@@ -1,0 +1,59 @@
+"""casctl classify"""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from cas_lstm_plugins.corpora.labelled.columns import Wanted
+from cas_lstm_plugins.corpora.text import STDIN
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.pipeline.decoding import Decoding
+from casctl import options, terminal
+
+
+def classify(
+    models: options.Models,
+    source: Annotated[
+        Path,
+        Option("--input", "-i", help="A text a line (a pair with a tab), or a table.", show_default="standard input"),
+    ] = STDIN,
+    output: options.Output = None,
+    text_column: options.TextColumns = None,
+    lines: Annotated[bool, Option("--lines", help="Take every line as a text, whatever it looks like.")] = False,
+    batch_size: options.BatchSize = Decoding.batch_size,
+    checkpoint: options.Checkpoint = "best",
+    device: options.Device = "auto",
+    encoding: options.Encoding = "utf-8",
+    as_json: options.Json = False,
+) -> None:
+    """Print each row's label, and the probability of every label."""
+    from cas_lstm_plugins.corpora.labelled.unlabelled import read_rows
+    from cas_lstm_plugins.pipeline.classifier_evaluation import wanted_for
+    from cas_lstm_plugins.pipeline.loading import load_classifier, open_ensemble
+    from cas_lstm_plugins.pipeline.notices import Notices
+
+    if lines and text_column:
+        raise UserError("Give either --lines or --text-column, not both.")
+    with terminal.results(output, source) as file, Notices() as notices:
+        folders = open_ensemble(models, checkpoint, "classification")
+        wanted = wanted_for(folders[0], Wanted(text_column or (), needs_label=False))
+        blocks = terminal.started(read_rows(source, wanted, lines, encoding), source)
+        classifier, done = load_classifier(folders, device), 0
+        for block in blocks:
+            found = iter(classifier.classify([row for row in block if row], batch_size=batch_size))
+            for number, row in enumerate(block, done + 1):
+                if not row:
+                    print("null" if as_json else "", file=file)
+                    continue
+                own = next(found)
+                if own.unknown == own.tokens:
+                    notices.warn(number, "of the output is for text with no known word", "its label is a guess.")
+                cells = [own.label, *(f"{label}={share:.6f}" for label, share in own.probabilities.items())]
+                print(
+                    json.dumps(dataclasses.asdict(own), ensure_ascii=False) if as_json else "\t".join(cells), file=file
+                )
+            file.flush()
+            done += len(block)

@@ -1,0 +1,165 @@
+import csv
+import json
+import random
+import shlex
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import cas_lstm_plugins
+from cas_lstm_plugins import UserError
+from cas_lstm_plugins.models.weights import read_weights
+from cas_lstm_plugins.pipeline.preprocess_classification import ClassificationOptions, preprocess_classification
+
+MOODS = {"Happy": "great", "sad": "awful", "calm": "fine"}
+FILLER = ["the", "film", "was", "rather,", "I", "think"]
+
+
+def sentence(draw, word):
+    words = [*draw.choices(FILLER, k=draw.randrange(6)), word]
+    draw.shuffle(words)
+    return " ".join(words)
+
+
+@pytest.fixture(scope="module")
+def sheet(tmp_path_factory):
+    """One word decides each row's label. The last batch of its 321 training rows has one row."""
+    path, draw = tmp_path_factory.mktemp("sheet") / "moods.csv", random.Random(0)
+    with path.open("w", newline="") as file:
+        rows = [(n, sentence(draw, MOODS[label]), label) for n, label in enumerate(draw.choices(list(MOODS), k=401))]
+        csv.writer(file).writerows([("ID", "Review", "Label"), *rows, (401, " ", "sad"), (402, "great", "")])
+    return path
+
+
+@pytest.fixture(scope="module")
+def moods(sheet):
+    preprocess_classification(
+        {"train": sheet}, sheet.parent / "data", ClassificationOptions(valid_size=40, test_size=0.1)
+    )
+    return sheet.parent / "data"
+
+
+@pytest.fixture(scope="module")
+def mood_run(fit, moods):
+    fit(moods.parent / "run", data=moods, arch="cas_classifier_tiny", max_epochs=6)
+    return moods.parent / "run"
+
+
+def test_rows_are_split_off_by_seed_and_all_accounted_for(casctl, sheet, moods, tmp_path):
+    def made(name, *words):
+        words = ["--train", sheet, "--test-size", 40, "--out", tmp_path / name, "--json", *words]
+        return json.loads(casctl("preprocess", "classification", *words).out)
+
+    first, stored = made("a", "--valid-size", 40), json.loads((moods / "manifest.json").read_text())
+    assert first["sha256"] == stored["sha256"] and first["labels"] == ["calm", "Happy", "sad"]
+    assert [split["kept"] for split in first["splits"].values()] == [321, 40, 40]
+    assert {reason: own["first_lines"] for reason, own in first["splits"]["train"]["dropped"].items()} == {
+        "no_text": [403],
+        "no_label": [404],
+    }
+    tests = [own["sha256"]["text/test.jsonl"] for own in (first, made("b", "--valid-size", 9), made("c", "--seed", 2))]
+    assert tests[0] == tests[1] != tests[2]
+
+
+def test_evaluate_agrees_with_training_and_with_classify(casctl, mood_run, sheet):
+    valid = json.loads(casctl("evaluate", mood_run, "--split", "valid", "--checkpoint", "last", "--json").out)
+    events = map(json.loads, (mood_run / "metrics.jsonl").read_text().splitlines())
+    last = [event for event in events if event["event"] == "valid"][-1]
+    assert (valid["accuracy"], valid["cross_entropy"] / np.log(2)) == pytest.approx(
+        (last["accuracy"], last["loss"]), abs=1e-3
+    )
+    whole = json.loads(casctl("evaluate", mood_run, "--input", sheet, "--json").out)
+    predicted = [line.split("\t")[0] for line in casctl("classify", mood_run, "--input", sheet).out.splitlines()]
+    true = [row["Label"] for row in csv.DictReader(sheet.open())]
+    assert sum(a == b for a, b in zip(true, predicted, strict=True)) == np.trace(whole["confusion"]) > 390
+    assert "Precision" in casctl("evaluate", mood_run).out
+
+
+def test_classify_answers_every_line_whatever_the_batch(casctl, mood_run, tmp_path):
+    texts = ["GREAT!", "the film was, I think, rather awful " * 40, "xyz", "fine"]
+    casctl("export", mood_run, "--out", tmp_path / "model")
+    result = casctl("classify", tmp_path / "model", "--json", stdin="\n".join([*texts[:2], "", *texts[2:]]).encode())
+    rows = [json.loads(line) for line in result.out.splitlines()]
+    assert rows.pop(2) is None and "Line 4" in result.err
+    model = cas_lstm_plugins.load(mood_run)
+    assert [rows[0]["label"], rows[3]["label"]] == ["Happy", "calm"]
+    for row, text, vector in zip(rows, texts, model.embed(texts), strict=True):
+        assert row["probabilities"] == pytest.approx(model.classify([text])[0].probabilities, abs=1e-6)
+        assert_close(vector, model.embed([text])[0])
+    assert model.embed([]).shape == (0, 64) and casctl("classify", mood_run).out == ""
+    for stdin, words, count in [
+        (b"text\na, b\nc", [], 2),
+        (b"text\na\nc", ["--lines"], 3),
+        (b'{"review": "a"}', [], 1),
+    ]:
+        assert len(casctl("classify", mood_run, *words, stdin=stdin).out.splitlines()) == count
+    with pytest.raises(UserError, match="Row 1"):
+        model.classify([("a", "b")])
+
+
+def test_pairs_with_frozen_vectors_through_stock_fairseq(casctl, tmp_path):
+    draw = random.Random(1)
+    for name, rare in (("train", "great"), ("dev_matched", "superb"), ("dev_mismatched", "unheard")):
+        rows = [(draw.choice("-ab"), sentence(draw, rare), sentence(draw, "fine")) for _ in range(40)]
+        records = (json.dumps(dict(zip(("gold_label", "sentence1", "sentence2"), row, strict=True))) for row in rows)
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(records))
+    (tmp_path / "vectors").write_text("great 1 2 3\nSuperb 4 5 6\nunused 7 8 9\n")
+    data, run = tmp_path / "data", tmp_path / "run"
+    files = ["--train", tmp_path / "train.jsonl", "--valid", tmp_path / "dev_matched.jsonl"]
+    assert (
+        "for 2 of 10 words"
+        in casctl("preprocess", "classification", *files, "--vectors", tmp_path / "vectors", "--out", data).out
+    )
+    words = ["train", data, "--arch", "cas_classifier_mnli", "--out", run, "--max-updates", 3, "--dry-run"]
+    program, *words = shlex.split(casctl(*words, "--", "--hidden-size", 4, "--head-size", 4, "--train-length", 2).out)
+    subprocess.run([Path(sysconfig.get_path("scripts"), program), *words], check=True, capture_output=True)
+    embeddings = read_weights(run / "checkpoint_last.pt")["sentences.embed.weight"]
+    assert embeddings.equal(torch.from_numpy(np.load(data / "vectors.npy"))) and embeddings[-1].tolist() == [4, 5, 6]
+    figures = json.loads(casctl("evaluate", run, "--json").out)
+    assert list(figures["splits"]) == ["valid", "mismatched"] and figures["labels"] == ["a", "b"]
+    assert (
+        figures["unknown"]
+        == 0
+        < figures["splits"]["mismatched"]["unknown"]
+        == figures["splits"]["mismatched"]["examples"]
+    )
+    assert len(casctl("classify", run, stdin=b"great\tfine\nthe\t\n").out.splitlines()) == 2
+    assert "line 2" in casctl("classify", run, stdin=b"great\tfine\nthe\n", status=1).err
+
+
+def test_the_schedule_follows_the_data_and_the_batch(casctl, moods, tmp_path):
+    words = ["train", moods, "--arch", "cas_classifier_quora", "--out", tmp_path, "--dry-run", "--max-epochs", 1, "--"]
+    line = casctl(*words, "--batch-size", 1, "--hidden-size", 2).out
+    assert all(
+        part in line
+        for part in ("--lr-period-updates 3210 ", "--validate-interval-updates 33 ", "--embeddings trained")
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "stdin", "message"),
+    [
+        (["evaluate", "RUN", "--input", "-"], b"text,label\na,sad\nb,angry", "line 3: the label 'angry' is not in the"),
+        (["evaluate", "RUN", "--beam", "2"], b"", "--beam is not for classification"),
+        (["score", "RUN"], b"", "casctl classify"),
+        (["classify", "LM"], b"", "casctl generate"),
+        (["train", "DATA", "--arch", "cas_classifier_tiny", "--out", "OUT", "--select-by", "bleu"], b"", "Only trans"),
+        (["PREPROCESS", "--valid", "-"], b"text,label\na,angry", "the label 'angry'"),
+        (["PREPROCESS", "--valid", "-"], b"text1,text2,label\na,b,sad", "--text-column"),
+        (["PREPROCESS", "--test-size", "500"], b"", "fewer rows"),
+        (["PREPROCESS", "--label-column", "ID"], b"", "different labels"),
+        (["PREPROCESS", "--binary"], b"", "trees"),
+        (["PREPROCESS", "--vocab-from", "RUN", "--cased"], b"", "--cased is not for"),
+    ],
+)
+def test_refusals(casctl, mood_run, moods, sheet, lm_run, tmp_path, words, stdin, message):
+    if words[0] == "PREPROCESS":
+        words = ["preprocess", "classification", "--train", sheet, "--out", "OUT", *words[1:]]
+    places = {"RUN": mood_run, "DATA": moods, "LM": lm_run, "OUT": tmp_path / "out"}
+    assert message in casctl(*(places.get(word, word) for word in words), stdin=stdin, status=1).err
+    assert not any(tmp_path.iterdir())

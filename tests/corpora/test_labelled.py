@@ -1,0 +1,160 @@
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cas_lstm_plugins import UserError
+from cas_lstm_plugins.corpora.labelled.columns import Wanted
+from cas_lstm_plugins.corpora.labelled.examples import parse
+from cas_lstm_plugins.corpora.labelled.labels import label_numbers, learn_labels
+from cas_lstm_plugins.corpora.text import read_lines
+from cas_lstm_plugins.corpora.vectors import read_vectors
+from cas_lstm_plugins.corpora.words import Tokenizer
+
+ROWS = [
+    ("Good, really; good", "pos"),
+    ('"Fine" she said', "neg"),
+    ("n/a", "pos"),
+    ("null", "neg"),
+    ("=1+1 [red]", "neg"),
+]
+
+
+def read(text, binary=False, **wanted):
+    return [(*own.texts, own.label) for own in parse(text.split("\n"), "file", Wanted(**wanted), binary).examples]
+
+
+def written(rows, **dialect):
+    csv.writer(file := io.StringIO(), lineterminator="\n", **dialect).writerows(rows)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("above", [[], [["My reviews, 2024"], []], [["Export", ""], ["", ""]]])
+@pytest.mark.parametrize("header", [["text", "label"], [" Review ", "SENTIMENT"], ["Opinion", "Label"]])
+def test_tables_as_spreadsheets_save_them(delimiter, quoting, above, header):
+    assert read(written([*above, header, *ROWS, ["", ""]], delimiter=delimiter, quoting=quoting)) == ROWS
+
+
+@given(
+    texts=st.lists(st.text('ab ,;\t"|\n', max_size=8).map(lambda text: f"x{text}"), min_size=1, max_size=8),
+    delimiter=st.sampled_from(",;\t"),
+)
+def test_any_text_that_the_csv_module_writes_comes_back(texts, delimiter):
+    rows = [(text, str(n % 2)) for n, text in enumerate(texts)]
+    assert read(written([("text", "label"), *rows], delimiter=delimiter)) == rows
+
+
+@given(
+    st.text('{}[]":,;\t\n(0) 1atextlabel', max_size=40),
+    st.booleans(),
+    st.sampled_from(["", "text,label\n", "(2 a)\n", '{"text": "a", "label": 1}\n']),
+)
+def test_anything_gives_examples_or_a_clear_error(text, needs_label, start):
+    try:
+        assert all(len(row) in (2, 3) for row in read(start + text, needs_label=needs_label))
+    except UserError as error:
+        assert str(error).startswith("file")
+
+
+def test_bare_quotes_in_tab_separated_text_lose_no_row():
+    rows = [('"Opens here', "a"), ("nothing", "b"), ('closes here"', "a"), ('"whole"', "b")]
+    assert read("\n".join(map("\t".join, [("sentence", "label"), *rows]))) == rows
+
+
+def test_json_lines_and_the_spellings_of_a_label():
+    labels = [1, "1", 1.0, True, " Positive ", "positive", "positive", None]
+    examples = parse([json.dumps({"id": 3, "Text": "a", "label": own}) for own in labels], "file", Wanted()).examples
+    assert examples.pop().label == ""
+    assert learn_labels([own.label for own in examples], "file") == ["1", "positive", "true"]
+    assert label_numbers(examples, ["1", "positive", "true"], "file") == [0, 0, 0, 2, 1, 1, 1]
+    with pytest.raises(UserError, match="file, line 4: the label 'true' is not in the training data"):
+        label_numbers(examples, ["1", "positive"], "file")
+
+
+def test_columns_by_option_and_with_no_header():
+    assert read("a,b,c\nx,y,z", texts=["c", "A"], label="b") == [("z", "x", "y")]
+    assert read("x,y,z\nu,v,w", texts=["3"], label="1") == [("z", "x"), ("w", "u")]
+    rows = [(f"words {n}", ("review", "news")[n % 2]) for n in range(30)]
+    assert read(written(rows)) == read(written(row[::-1] for row in rows)) == rows
+    assert read("1\ta -LRB- b\tc\t17\n0\td\te\t18") == [("a ( b", "c", "1"), ("d", "e", "0")]
+    assert read("gold_label\tsentence1\tsentence2\n-\ta\tb") == [("a", "b", "")]
+    assert read("text,label\na,-") == [("a", "-")]
+
+
+def test_trees():
+    [tree] = parse(["(3 (2 -LRB-) (4 (1 8\u00a01\\/2) (4 shines)))"], "file", Wanted(), binary=True).examples
+    assert (tree.texts, tree.label) == (("( 8\u00a01/2 shines",), "positive")
+    assert tree.parts == [("8\u00a01/2", "negative"), ("shines", "positive"), ("8\u00a01/2 shines", "positive")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("review,comment,label\na,b,c", "--text-column .*1 'review', 2 'comment', 3 'label'"),
+        ("text,class,category\na,b,c", "Give --label-column"),
+        ("text,label\na,b\nc,d,e", "line 3: has 3 cells"),
+        ('text,label\na,b\n"c,d\ne,f', "line 3: a cell begins with a quote"),
+        (written([("Opinion", "Stars"), *((f"t{n}", n % 2) for n in range(30))]), "may be a header"),
+        ('{"text": "a", "label": 1}\n{"text": "a', "line 2: not a JSON object"),
+        ('{"text": "a", "label": [1]}', "not a single value"),
+        ('[{"text": "a", "label": 1}]', "JSON lines"),
+        ("(2 (2 a) (2 b))\n(2 (2 a)", "line 2: not a tree"),
+    ],
+)
+def test_refusals(text, message):
+    with pytest.raises(UserError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("file", "rows", "labelled"),
+    [
+        ("snli/snli_1.0_dev.jsonl.gz", 10_000, 9842),
+        ("snli/txt-head/snli_1.0_dev.txt", 14, 14),
+        ("quora/bimpm-format/dev.tsv", 10, 10),
+        ("sst/test.txt.gz", 2210, 1821),
+    ],
+)
+def test_real_corpora(shared, file, rows, labelled):
+    examples = parse(read_lines(shared / "data" / file), file, Wanted(), binary=True).examples
+    assert (len(examples), sum(bool(own.label) for own in examples)) == (rows, labelled)
+    assert {len(own.texts) for own in examples} == {1 if "sst" in file else 2}
+
+
+def test_the_treebanks_phrases_are_the_papers(shared):
+    trees = parse(read_lines(shared / "data/sst/train.txt.gz"), "train", Wanted()).examples
+    labels = [label for tree in trees for label in (tree.label, *(label for _, label in tree.parts))]
+    assert (len(labels), len(labels) - labels.count("2")) == (318_582, 98_794)
+
+
+def test_words():
+    assert Tokenizer()("It isn't bad. Really,  8\u00a01/2!") == "it is n't bad . really , 8\u00a01/2 !"
+    assert Tokenizer("spaces", cased=True)("It isn't\tbad.") == "It isn't bad."
+
+
+@pytest.mark.parametrize("header", ["", "6 2\n"])
+def test_vectors(tmp_path, header):
+    (path := tmp_path / "vectors").write_text(header + "The 1 1\nthe 2 2 \n. . . 3 3\n. 4 4\nParis 5 5\nPARIS 6 6\n")
+    found = read_vectors(path, {"the", ".", "paris", "absent"}, cased=False)
+    assert {word: vector.tolist() for word, vector in found.items()} == {"the": [2, 2], ".": [4, 4], "paris": [5, 5]}
+    assert list(read_vectors(path, {"The", "paris"}, cased=True)) == ["The"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a 1 2\nb 1", "line 2: has 1 numbers"),
+        ("3 1\na 1", "announces 3"),
+        ("a 1 nan", "finite"),
+        ("b 1 2", "no vector"),
+    ],
+)
+def test_bad_vectors(tmp_path, text, message):
+    (path := tmp_path / "vectors").write_text(text)
+    with pytest.raises(UserError, match=message):
+        read_vectors(path, {"a"}, cased=False)

@@ -1,0 +1,85 @@
+from argparse import Namespace
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from cas_lstm_plugins.analysis.classification_metrics import classification_figures
+from cas_lstm_plugins.criterions.classification_loss import ClassificationLoss, ClassificationLossConfig
+
+SMALL = {"hidden_size": 5, "embed_dim": 4, "head_size": 6}
+PAIRS = torch.tensor([[[4, 5, 6, 7], [8, 1, 1, 1]], [[9, 4, 1, 1], [5, 5, 6, 1]], [[7, 1, 1, 1], [7, 1, 1, 1]]])
+
+
+@pytest.fixture
+def classifier(build):
+    return lambda arch="cas_classifier_tiny", sides=2, **options: build(
+        arch, task={"labels": "abc", "sides": sides}, **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("layers", "directions", "head_layers", "count"),
+    [(2, 1, 1, 2_861_247), (2, 2, 2, 6_767_995), (3, 1, 2, 4_814_395), (3, 2, 2, 8_570_995)],
+)
+def test_the_papers_snli_sizes(classifier, layers, directions, head_layers, count):
+    model = classifier("cas_classifier_snli", num_layers=layers, directions=directions, head_layers=head_layers)
+    second_biases = directions * 4 * 300
+    assert sum(weight.numel() for weight in model.parameters() if weight.requires_grad) == count - second_biases
+
+
+@pytest.mark.parametrize("pooling", ["max", "mean", "last"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"cell": "lstm", "residual": True, "directions": 1, "num_layers": 3}, {"mogrifier_rounds": 2}],
+    ids=str,
+)
+def test_pooling_in_a_padded_batch_is_that_of_each_sentence_alone(classifier, pooling, options):
+    encoder, tokens = classifier(**SMALL, **options, pooling=pooling).sentences.double().eval(), PAIRS.flatten(0, 1)
+    expected = []
+    for row in tokens:
+        outputs = encoder.rnn(encoder.embed(row[row != 1]))[0]
+        pooled = {"max": outputs.amax(0), "mean": outputs.mean(0), "last": torch.cat([outputs[-1, :5], outputs[0, 5:]])}
+        expected.append(pooled[pooling])
+    results = [encoder(tokens), torch.stack(expected)]
+    assert_close(*results)
+    assert_close(*(torch.autograd.grad(own.sin().sum(), list(encoder.parameters())) for own in results))
+
+
+@pytest.mark.parametrize("features", ["all", "symmetric"])
+def test_pair_features(classifier, features):
+    model = classifier(**SMALL, pair_features=features).eval()
+    a, b = (model.sentences(PAIRS[:, side]) for side in (0, 1))
+    expected = torch.cat([a, b, (a - b).abs(), a * b][0 if features == "all" else 2 :], dim=1)
+    assert_close(model(PAIRS), model.head(expected))
+
+
+def test_one_row_trains_and_leaves_batch_norm_alone(classifier):
+    model = classifier(**SMALL).train()
+    model(PAIRS[:1]).sum().backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters()) and not model.head[0].running_mean.any()
+    model(PAIRS)
+    assert model.head[0].running_mean.any()
+
+
+def test_the_penalty_is_the_unsquared_norm_of_the_trained_weights(classifier):
+    model = classifier(**SMALL, embeddings="frozen", embed_dropout=0.0, head_dropout=0.0).train()
+    trained, target = [weight for weight in model.parameters() if weight.requires_grad], torch.tensor([0, 2, 1])
+    criterion = ClassificationLoss(ClassificationLossConfig(l2_penalty=0.3), Namespace())
+    loss, rows, logged = criterion(model, {"net_input": {"src_tokens": PAIRS}, "target": target, "ntokens": 1})
+    entropy = torch.nn.functional.cross_entropy(model(PAIRS), target)
+    expected = entropy + 0.3 * torch.cat([weight.flatten() for weight in trained]).norm()
+    assert_close((loss / rows, logged["loss"] / rows), (expected, entropy))
+    assert_close(torch.autograd.grad(loss / rows, trained), torch.autograd.grad(expected, trained))
+
+
+def test_figures_are_scikit_learns():
+    metrics, labels = pytest.importorskip("sklearn.metrics"), list("abcde")
+    true, predicted = ([labels[n] for n in torch.randint(low, low + 3, (50,))] for low in (0, 1))
+    ours = classification_figures(true, predicted, labels)
+    theirs = metrics.precision_recall_fscore_support(true, predicted, labels=labels, zero_division=0)
+    for key, expected in zip(("precision", "recall", "f1"), theirs, strict=False):
+        assert [own[key] for own in ours["classes"].values()] == pytest.approx(100 * expected)
+    assert ours["confusion"] == metrics.confusion_matrix(true, predicted, labels=labels).tolist()
+    assert ours["accuracy"] == pytest.approx(100 * metrics.accuracy_score(true, predicted))
+    assert ours["macro_f1"] == pytest.approx(100 * metrics.f1_score(true, predicted, average="macro"))
