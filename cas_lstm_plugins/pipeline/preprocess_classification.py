@@ -52,7 +52,7 @@ class _Split:
 
     def drop(self, reason: str, faulty: Callable[[Example], bool]) -> None:
         if lines := [example.line for example in self.examples if faulty(example)]:
-            self.dropped[reason] = {"lines": len(lines), "first_lines": lines[:5]}
+            self.dropped[reason] = {"lines": len(lines), "first_lines": sorted(set(lines))[:5]}
             self.examples = [example for example in self.examples if not faulty(example)]
 
 

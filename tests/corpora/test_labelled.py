@@ -89,7 +89,12 @@ def test_columns_by_option_and_with_no_header():
 def test_trees():
     [tree] = parse(["(3 (2 -LRB-) (4 (1 8\u00a01\\/2) (4 shines)))"], "file", Wanted(), binary=True).examples
     assert (tree.texts, tree.label) == (("( 8\u00a01/2 shines",), "positive")
-    assert tree.parts == [("8\u00a01/2", "negative"), ("shines", "positive"), ("8\u00a01/2 shines", "positive")]
+    assert tree.parts == [
+        ("(", ""),
+        ("8\u00a01/2", "negative"),
+        ("shines", "positive"),
+        ("8\u00a01/2 shines", "positive"),
+    ]
 
 
 @pytest.mark.parametrize(

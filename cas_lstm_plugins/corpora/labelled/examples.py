@@ -57,7 +57,7 @@ def _from_trees(lines: Iterable[str], name: str, binary: bool) -> Labelled:
         if line.strip():
             nodes = trees.phrases(line, f"{name}, line {number}")
             *parts, (text, label) = [(text, BINARY_LABELS.get(own, "") if binary else own) for text, own in nodes]
-            examples.append(Example(number, (text,), label, [part for part in parts if part[1]]))
+            examples.append(Example(number, (text,), label, parts))
     return Labelled(examples, [])
 
 
