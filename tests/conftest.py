@@ -120,16 +120,11 @@ def raw_run(fit, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def fit_stream(fit, lm_data):
-    """Trains a Mogrifier that averages its weights from update 121, in its second epoch."""
-    flags = ["--average-after", "120", "--average-patience", "0", "--valid-streams", "1", "--l2-penalty", "1e-4"]
-    return lambda out, **options: fit(out, *flags, data=lm_data, arch="mogrifier_lm_tiny", **options)
-
-
-@pytest.fixture(scope="session")
-def stream_run(fit_stream, tmp_path_factory):
+def stream_run(fit, lm_data, tmp_path_factory):
+    """A Mogrifier that has averaged its weights from update 121, in its second epoch."""
     folder = tmp_path_factory.mktemp("run") / "stream"
-    fit_stream(folder, max_updates=150)
+    flags = ["--average-after", "120", "--average-patience", "0", "--valid-streams", "1", "--l2-penalty", "1e-4"]
+    fit(folder, *flags, data=lm_data, arch="mogrifier_lm_tiny", max_updates=150)
     return folder
 
 

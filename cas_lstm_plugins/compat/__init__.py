@@ -10,7 +10,7 @@ noise.import_fairseq()
 @functools.cache
 def apply() -> None:
     """Apply the patches that every use of fairseq needs, once."""
-    from cas_lstm_plugins.compat import batching, checkpoints, numpy2
+    from cas_lstm_plugins.compat import batching, checkpoints, half_precision, numpy2, ranks
 
     noise.hide_deprecations()
     batching.keep_last_batch()
@@ -19,5 +19,10 @@ def apply() -> None:
     checkpoints.copy_atomically()
     checkpoints.prepare_saves_on_all_ranks()
     checkpoints.restart_rebatched_epochs()
+    checkpoints.write_once()
+    half_precision.save_master_weights()
     numpy2.restore_compat_long()
     numpy2.widen_index_offsets()
+    ranks.agree_on_resuming()
+    ranks.follow_torchrun()
+    ranks.label_batches()

@@ -1,11 +1,14 @@
 """Saving, loading and sharing checkpoints."""
 
 import argparse
+import contextlib
 import logging
+import math
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
@@ -39,6 +42,32 @@ def broadcast_with_torch() -> None:
     distributed_utils._broadcast_object_slow = broadcast
 
 
+@contextlib.contextmanager
+def _replacing(path: str) -> Iterator[BinaryIO]:
+    partial = Path(f"{path}.{os.getpid()}.tmp")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_once() -> None:
+    """After a failed write fairseq tries again on the same open file, and may keep that jumble as a checkpoint."""
+    stock = checkpoint_utils.torch_persistent_save
+
+    def save(obj: Any, filename: str, async_write: bool = False) -> None:
+        if async_write or "://" in filename:
+            return stock(obj, filename, async_write)
+        with _replacing(filename) as file:
+            return torch.save(obj, file)
+
+    checkpoint_utils.torch_persistent_save = save
+
+
 def copy_atomically() -> None:
     """fairseq copies over `checkpoint_last.pt` and `checkpoint_best.pt` in place, so a kill can cut them short."""
     stock = PathManager.copy
@@ -46,12 +75,8 @@ def copy_atomically() -> None:
     def copy(src_path: str, dst_path: str, overwrite: bool = False) -> bool:
         if "://" in f"{src_path}{dst_path}":
             return bool(stock(src_path, dst_path, overwrite))
-        partial = Path(f"{dst_path}.{os.getpid()}.tmp")
-        try:
-            shutil.copyfile(src_path, partial)
-            partial.replace(dst_path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with Path(src_path).open("rb") as source, _replacing(dst_path) as file:
+            shutil.copyfileobj(source, file)
         return True
 
     PathManager.copy = staticmethod(copy)
@@ -70,16 +95,22 @@ def prepare_saves_on_all_ranks() -> None:
 
 
 def restart_rebatched_epochs() -> None:
-    """fairseq resumes at a batch's number, which is another place, or none, once the batch size has changed."""
+    """fairseq resumes at a rank's own count of batches, which is another place, or none, once the batch size or the
+    number of ranks has changed. The place is now kept in updates, and the epoch restarts if it has another number.
+    """
     stock_state, stock_load = EpochBatchIterator.state_dict, EpochBatchIterator.load_state_dict
 
-    def state_dict(self: Any) -> dict[str, Any]:
-        return stock_state(self) | {"batches": len(self)}
+    def shape(iterator: Any) -> dict[str, int]:
+        per_update = getattr(iterator, "per_update", 1)
+        return {"batches": math.ceil(len(iterator) / per_update), "per_update": per_update}
 
     def load_state_dict(self: Any, state: dict[str, Any]) -> None:
-        if state.get("iterations_in_epoch") and state.get("batches", len(self)) != len(self):
+        now, before = shape(self), shape(self) | state
+        done = state.get("iterations_in_epoch", 0) // before["per_update"] * now["per_update"]
+        if done and before["batches"] != now["batches"]:
             logger.info("the batches have changed, so epoch %d starts again", state["epoch"])
-            state = state | {"iterations_in_epoch": 0}
-        stock_load(self, state)
+            done = 0
+        stock_load(self, state | {"iterations_in_epoch": done})
 
-    EpochBatchIterator.state_dict, EpochBatchIterator.load_state_dict = state_dict, load_state_dict
+    EpochBatchIterator.state_dict = lambda self: stock_state(self) | shape(self)
+    EpochBatchIterator.load_state_dict = load_state_dict

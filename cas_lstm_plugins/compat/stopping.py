@@ -1,7 +1,13 @@
 """When a run stops."""
 
+import functools
+import logging
 import sys
 from typing import Any
+
+from cas_lstm_plugins.compat.ranks import on_any_rank
+
+logger = logging.getLogger(__name__)
 
 
 def _is_scheduled(cfg: Any, updates: int, epoch: int, end_of_epoch: bool) -> bool:
@@ -20,6 +26,14 @@ def _is_saving(cfg: Any, updates: int, epoch: int, end_of_epoch: bool) -> bool:
 def _patch(train: Any) -> None:
     stock, stock_rule = train.validate_and_save, train.should_stop_early
 
+    @functools.cache
+    def validation_size(trainer: Any, *subsets: str) -> float:
+        """In updates, at most: a batch costs less to validate than to train on."""
+        if trainer.cfg.dataset.disable_validation:
+            return 0
+        batches = sum(len(trainer.get_valid_iterator(subset)) for subset in subsets)
+        return batches * trainer.task.cfg.batch_pieces / trainer.cfg.optimization.update_freq[0]
+
     def validate_and_save(cfg: Any, trainer: Any, task: Any, epoch_itr: Any, subsets: Any, end_of_epoch: bool) -> Any:
         rule = getattr(task, "stop_rule", None)
         if rule is None:
@@ -28,7 +42,14 @@ def _patch(train: Any) -> None:
         now = (cfg, updates, epoch_itr.epoch, end_of_epoch)
         scheduled, saving = _is_scheduled(*now), _is_saving(*now)
         last_epoch = end_of_epoch and epoch_itr.epoch == cfg.optimization.max_epoch
-        if rule.interrupted or (last_epoch and not (scheduled and saving)):
+        started, hours = trainer._local_cumulative_training_time(), cfg.optimization.stop_time_hours
+        rule.clock.updated(started)
+        late = hours > 0 and rule.clock.must_stop(started, hours * 3600, scheduled, validation_size(trainer, *subsets))
+        interrupted, late = on_any_rank([rule.interrupted, late], trainer)
+        if late:
+            logger.info("stopping, to validate and save within the time limit")
+            rule.hours_used_up = hours
+        if interrupted or late or (last_epoch and not (scheduled and saving)):
             cfg.optimization.max_update = updates  # of fairseq's ways to stop, this one validates and saves
         schedule = trainer.lr_scheduler if hasattr(trainer.lr_scheduler, "validated") else None
         if schedule:
@@ -47,6 +68,8 @@ def _patch(train: Any) -> None:
             train.should_stop_early = stock_rule
         if scores[0] is not None and not (saving or stop):  # fairseq looks for a new best only when it saves
             train.checkpoint_utils.save_checkpoint(cfg.checkpoint, trainer, epoch_itr, scores[0])
+        ended = trainer._local_cumulative_training_time()
+        rule.clock.training_again(ended, None if scores[0] is None else ended - started)
         return scores, stop
 
     validate_and_save.patched = True  # type: ignore[attr-defined]
@@ -54,7 +77,8 @@ def _patch(train: Any) -> None:
 
 
 def let_tasks_decide() -> None:
-    """fairseq forgets its patience on resume, spends some on a run's closing validation, and cannot be asked to stop.
+    """fairseq forgets its patience on resume, spends some on a run's closing validation, cannot be asked to stop,
+    and starts its last validation only when its time is up.
 
     A task with a `stop_rule` takes these decisions over; others are left alone. The training script may be loaded
     after us, or as `__main__`, so such a task calls this when training begins.

@@ -7,6 +7,7 @@ from typing import Any
 from fairseq.models import register_model_architecture
 
 from cas_lstm_plugins.architectures import ARCHITECTURES, Architecture
+from cas_lstm_plugins.compat.half_precision import keep_bf16_off_the_tpu
 from cas_lstm_plugins.models import cas_lstm, classifier, mogrifier, stack_rnn, stack_transformer  # noqa: F401
 
 
@@ -15,6 +16,7 @@ def _given(args: Any) -> Mapping[str, Any]:
 
 
 def _fill_in(architecture: Architecture, args: Any) -> None:
+    keep_bf16_off_the_tpu(args)
     for name, value in architecture.settings_for(_given(args)).items():
         if not hasattr(args, name):
             setattr(args, name, value)

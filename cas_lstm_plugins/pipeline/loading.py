@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import torch
 
     from cas_lstm_plugins.pipeline.classifier import Classifier
+    from cas_lstm_plugins.pipeline.ensemble import Ensemble
     from cas_lstm_plugins.pipeline.language_model import LanguageModel
     from cas_lstm_plugins.pipeline.translator import Translator
 
@@ -30,6 +31,8 @@ _MAIN_COMMAND = {"translation": "translate", "lm": "generate", "reverse-copy": "
 def _device(name: str) -> torch.device:
     import torch
 
+    if name == "all" or "," in name:
+        raise UserError(f"Only translation can use several devices. Give one, not '{name}'.")
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
@@ -94,14 +97,33 @@ def build_all(folders: Sequence[ModelFolder], device: str, length_limit: int | N
     return [build_model(folder, dictionary, length_limit).to(where) for folder in folders]
 
 
-def load_translator(folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> Translator:
-    models, subwords = build_all(folders, device, length_limit), folders[0].vocabulary
+def load_ensemble(folders: Sequence[ModelFolder], device: str, length_limit: int | None) -> Ensemble:
+    models = build_all(folders, device, length_limit)
     from cas_lstm_plugins.pipeline.ensemble import Ensemble
+
+    return Ensemble(models)
+
+
+def _devices(names: str) -> list[str]:
+    import torch
+
+    if names == "all":
+        return [f"cuda:{index}" for index in range(torch.cuda.device_count())] or ["cpu"]
+    return [name.strip() for name in names.split(",")]
+
+
+def load_translator(folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> Translator:
+    from cas_lstm_plugins.pipeline.spreading import Spread
+
+    subwords, (first, *others) = folders[0].vocabulary, _devices(device)
+    ensemble = (
+        Spread(folders, [first, *others], length_limit) if others else load_ensemble(folders, first, length_limit)
+    )
     from cas_lstm_plugins.pipeline.translator import Translator
 
     assert isinstance(subwords, Subwords)
     limits = (min(folder.manifest[key] for folder in folders) for key in ("max_length", "longest_source"))
-    return Translator(Ensemble(models), subwords, *limits)
+    return Translator(ensemble, subwords, *limits)
 
 
 def load_language_model(folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> LanguageModel:

@@ -11,12 +11,13 @@ from cas_lstm_plugins.pipeline.batching import checked_lines, windows
 from cas_lstm_plugins.pipeline.decoding import Decoding, Scored
 from cas_lstm_plugins.pipeline.ensemble import Ensemble, Tokens
 from cas_lstm_plugins.pipeline.notices import Notices
+from cas_lstm_plugins.pipeline.spreading import Spread
 
 
 class Translator:
     """Results come in the order of the input. The keyword options are the fields of `Decoding`."""
 
-    def __init__(self, ensemble: Ensemble, subwords: Subwords, max_length: int, longest_source: int) -> None:
+    def __init__(self, ensemble: Ensemble | Spread, subwords: Subwords, max_length: int, longest_source: int) -> None:
         self._ensemble, self._subwords, self._max_length = ensemble, subwords, max_length
         self._longest_source = longest_source
 

@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass, field
 from typing import Any
 
-from cas_lstm_plugins.compat import master_weights
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.optim.averaging import WeightAverage
 from cas_lstm_plugins.tasks.training import TrainingConfig, TrainingTask
@@ -34,14 +33,11 @@ class AveragingTask(TrainingTask):
     def __init__(self, cfg: Any, *args: Any, **kwargs: Any) -> None:
         check_averaging(cfg)
         super().__init__(cfg, *args, **kwargs)
-        self._average, self._resumed = WeightAverage(), False
+        self._average = WeightAverage()
 
-    def train_step(self, sample: Any, model: Any, criterion: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    def train_step(self, sample: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         self._average.swap_out(list(model.parameters()))
-        if self._resumed:
-            master_weights.copy_from_model(optimizer)
-            self._resumed = False
-        return super().train_step(sample, model, criterion, optimizer, *args, **kwargs)
+        return super().train_step(sample, model, *args, **kwargs)
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
         super().optimizer_step(optimizer, model, update_num)
@@ -64,4 +60,4 @@ class AveragingTask(TrainingTask):
 
     def set_checkpoint_dict(self, state: dict[str, Any]) -> None:
         super().set_checkpoint_dict(state)
-        self._average, self._resumed = WeightAverage(**state["average"]), True
+        self._average = WeightAverage(**state["average"])

@@ -3,8 +3,10 @@
 import logging
 import signal
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+from cas_lstm_plugins.tasks.clock import Clock
 
 logger = logging.getLogger(__name__)
 
@@ -13,7 +15,9 @@ logger = logging.getLogger(__name__)
 class StopRule:
     best: float | None = None
     validations_since_best: int = 0
+    clock: Clock = field(default_factory=Clock)
     interrupted: bool = False
+    hours_used_up: float = 0.0  # the time limit, if that is what ends the run
 
     def out_of_patience(self, score: float | None, checkpoint_config: Any) -> bool:
         """Record a scheduled validation, and say whether it was the last."""

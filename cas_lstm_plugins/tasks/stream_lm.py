@@ -15,7 +15,9 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.mogrifier.decoder import Memory, MogrifierDecoder
 from cas_lstm_plugins.models.mogrifier.temperature import best_temperature
 from cas_lstm_plugins.tasks.averaging import AveragingConfig, AveragingTask
+from cas_lstm_plugins.tasks.dealing import Dealer
 from cas_lstm_plugins.tasks.one_dictionary import OneDictionaryTask
+from cas_lstm_plugins.tasks.training import is_for_training
 from cas_lstm_plugins.tasks.windows import CarriedStates, Corpus, Windows
 
 logger = logging.getLogger(__name__)
@@ -32,7 +34,6 @@ class StreamLMConfig(AveragingConfig):
         default=50_000, metadata={"help": "validation tokens that the softmax temperature is tuned on; 0 leaves it"}
     )
     valid_subset: str = II("dataset.valid_subset")
-    update_freq: list[int] = II("optimization.update_freq")  # noqa: RUF009 (gives a string)
 
 
 def check_streams(config: Any) -> None:
@@ -51,7 +52,7 @@ def check_batch(max_tokens: int | None) -> None:
 
 @register_task("cas_stream_lm", dataclass=StreamLMConfig)
 class StreamLMTask(AveragingTask, OneDictionaryTask):
-    """Training reads --batch-size x --update-freq x ranks streams. Validation scores every token once."""
+    """Training reads as many streams as an update has rows. Validation scores every token once."""
 
     def __init__(self, cfg: StreamLMConfig, **kwargs: Any) -> None:
         check_streams(cfg)
@@ -78,18 +79,21 @@ class StreamLMTask(AveragingTask, OneDictionaryTask):
         epoch: int = 1,
         **options: Any,
     ) -> Any:
-        window = self.cfg.tokens_per_sample
-        if "update_epoch_batch_itr" in options:  # only the trainer's training iterator is given this
+        window, per_update, pieces = self.cfg.tokens_per_sample, self.cfg.update_freq[0], self.cfg.batch_pieces
+        if is_for_training(options):
             check_batch(max_tokens)
-            groups = self.cfg.update_freq[0] * num_shards
-            streams = Streams(dataset.tokens, max_sentences * groups, window, True, dataset.random_shift(seed, epoch))
-            windows = Windows(streams, groups, self.cfg.state_reset, (seed, epoch))
+            groups = per_update * num_shards
+            if pieces < 1 or groups % pieces:
+                raise UserError(
+                    f"--batch-pieces must divide {groups}, which is --update-freq times the number of ranks."
+                )
+            count, shift = max_sentences * groups // pieces, dataset.random_shift(seed, epoch)
+            windows = Windows(
+                Streams(dataset.tokens, count, window, True, shift), groups, self.cfg.state_reset, (seed, epoch)
+            )
         else:
             windows = Windows(Streams(dataset.tokens, self.cfg.valid_streams, window), num_shards)
-        batches = [[index] for index in range(len(windows))]
-        return EpochBatchIterator(
-            windows, windows.collater, batches, seed, num_shards, shard_id, epoch=epoch, disable_shuffling=True
-        )
+        return _in_order(windows, per_update, num_shards=num_shards, shard_id=shard_id, epoch=epoch)
 
     def eval_lm_dataloader(self, dataset: Corpus, num_shards: int = 1, **options: Any) -> Iterator[dict[str, Any]]:
         """For fairseq-eval-lm: one stream from the zero state, as in `casctl evaluate`."""
@@ -128,6 +132,10 @@ class StreamLMTask(AveragingTask, OneDictionaryTask):
         self._training = CarriedStates(state["streams"])
 
 
+def _in_order(windows: Windows, per_update: int, **options: Any) -> Dealer:
+    return Dealer(windows, [[index] for index in range(len(windows))], 1, per_update, disable_shuffling=True, **options)
+
+
 def _remembering(sample: dict[str, Any], memory: Memory) -> dict[str, Any]:
     return sample | {"net_input": sample["net_input"] | {"memory": memory}}
 
@@ -135,5 +143,6 @@ def _remembering(sample: dict[str, Any], memory: Memory) -> dict[str, Any]:
 def _carrying(carried: CarriedStates, step: Callable[..., Any], sample: Any, *args: Any, **kwargs: Any) -> Any:
     memory = Memory(carried.before(sample))
     result = step(_remembering(sample, memory), *args, **kwargs)
-    carried.keep(sample, memory.states)
+    if not sample.get("is_filler"):
+        carried.keep(sample, memory.states)
     return result

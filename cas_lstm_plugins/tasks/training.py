@@ -8,15 +8,21 @@ from typing import Any, Optional
 import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks import FairseqTask
+from omegaconf import II
 
 from cas_lstm_plugins.compat import allocator, stopping
 from cas_lstm_plugins.corpora.subwords import fingerprint
+from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.weights import load_weights
 from cas_lstm_plugins.ops.backends import choose_backend
 from cas_lstm_plugins.ops.stack import guard
+from cas_lstm_plugins.tasks.clock import Clock
+from cas_lstm_plugins.tasks.dealing import Dealer
 from cas_lstm_plugins.tasks.stop_rule import StopRule
 
 logger = logging.getLogger(__name__)
+
+_DEALING = ("seed", "num_shards", "shard_id", "num_workers", "epoch", "skip_remainder_batch", "grouped_shuffling")
 
 
 @dataclass
@@ -24,6 +30,15 @@ class TrainingConfig(FairseqDataclass):
     init_weights: Optional[str] = field(  # noqa: UP045 (fairseq cannot read `str | None`)
         default=None, metadata={"help": "start from the weights in this checkpoint or safetensors file"}
     )
+    batch_pieces: int = field(
+        default=1, metadata={"help": "cut each training batch into this many, for ranks to share"}
+    )
+    update_freq: list[int] = II("optimization.update_freq")  # noqa: RUF009 (gives a string)
+
+
+def is_for_training(options: dict[str, Any]) -> bool:
+    """Whether these are the options with which the trainer asks for its training batches."""
+    return "update_epoch_batch_itr" in options
 
 
 def stored_task_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
@@ -34,6 +49,8 @@ def stored_task_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 class TrainingTask(FairseqTask):
     """Goes first among a task's bases, with `TrainingConfig` among its config's."""
+
+    reads_labelled_batches = True  # see `compat.ranks`
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -54,21 +71,46 @@ class TrainingTask(FairseqTask):
         logger.info("back end: %s", choose_backend("auto", next(model.parameters()).device))
         allocator.keep_freed_memory()
         stopping.let_tasks_decide()
-        if not torch.distributed.is_initialized():  # ranks would have to agree on the last update
-            self.stop_rule.listen_for_signals()
+        self.stop_rule.listen_for_signals()
 
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:
         super().begin_valid_epoch(epoch, model)
+        for buffer in model.buffers() if torch.distributed.is_initialized() else ():
+            torch.distributed.broadcast(buffer, 0)  # batch norm's statistics: validate what rank 0 will save
         if guard.counts:
             figures = (guard.counts[key] for key in ("sequences", "checked", "redone"))
             logger.info("stack range since the start: %d sequences, %d checked twice, %d redone in log space", *figures)
 
-    def train_step(self, *args: Any, **kwargs: Any) -> Any:
+    def get_batch_iterator(self, dataset: Any, *args: Any, **options: Any) -> Any:
+        if not is_for_training(options):
+            return super().get_batch_iterator(dataset, *args, **options)
+        if self.cfg.batch_pieces < 1:
+            raise UserError(f"--batch-pieces is {self.cfg.batch_pieces}; it must be at least 1.")
+        epoch, fresh = options["epoch"], options["disable_iterator_cache"] or options["update_epoch_batch_itr"]
+        # fairseq keeps the batches of the first epoch that a process sees, which after a resume is another one.
+        made_in = 1 if self.can_reuse_epoch_itr(dataset) and not fresh else epoch
+        batches = super().get_batch_iterator(dataset, *args, **options | {"epoch": made_in}).frozen_batches
+        same = {name: options[name] for name in _DEALING}
+        per_update = self.cfg.update_freq[min(epoch, len(self.cfg.update_freq)) - 1]
+        return Dealer(
+            dataset, batches, self.cfg.batch_pieces, per_update, buffer_size=options["data_buffer_size"], **same
+        )
+
+    def train_step(
+        self, sample: Any, model: Any, criterion: Any, optimizer: Any, update_num: int, ignore_grad: bool = False
+    ) -> Any:
+        if sample.get("seed") is not None:
+            torch.manual_seed(sample["seed"])
+        filler = ignore_grad or sample.get("is_filler", False)
+        buffers = [(buffer, buffer.clone()) for buffer in model.buffers()] if filler else []
         try:
-            return super().train_step(*args, **kwargs)
+            loss, size, logged = super().train_step(sample, model, criterion, optimizer, update_num, filler)
         except torch.OutOfMemoryError as error:
             # The trainer would skip the batch and carry on, which quietly trains on less data.
             raise MemoryError(f"{error} Lower --max-tokens and raise --update-freq to match.") from error
+        for buffer, before in buffers:
+            buffer.copy_(before)
+        return (loss, 0, {key: 0 * value for key, value in logged.items()}) if filler else (loss, size, logged)
 
     def before_saving(self, model: Any) -> None:
         """Runs on all ranks, unlike `own_state`."""
@@ -78,6 +120,8 @@ class TrainingTask(FairseqTask):
         return {
             "best": self.stop_rule.best,
             "validations_since_best": self.stop_rule.validations_since_best,
+            "closing_seconds": self.stop_rule.clock.closing,
+            "hours_used_up": self.stop_rule.hours_used_up,
             "vocabulary": fingerprint(self.source_dictionary.symbols),
         }
 
@@ -85,4 +129,4 @@ class TrainingTask(FairseqTask):
         return {type(self).__name__: self.own_state()}  # fairseq hands back only what is under the class's name
 
     def set_checkpoint_dict(self, state: dict[str, Any]) -> None:
-        self.stop_rule = StopRule(state["best"], state["validations_since_best"])
+        self.stop_rule = StopRule(state["best"], state["validations_since_best"], Clock(state.get("closing_seconds")))

@@ -13,7 +13,12 @@ Models = Annotated[
     list[Path], Argument(metavar="MODEL...", help="A run or an exported model. Several make an ensemble.")
 ]
 Checkpoint = Annotated[str, Option(metavar="best|last", help="Which checkpoint of a run to use.")]
-Device = Annotated[str, Option(help="cpu, cuda, cuda:1 and so on; auto takes a GPU if there is one.")]
+Device = Annotated[
+    str,
+    Option(
+        help="cpu, cuda, cuda:1 and so on; auto takes a GPU if there is one. Translation also takes a list, or all."
+    ),
+]
 Encoding = Annotated[str, Option(help="Of input files with no byte-order mark, such as cp1252.")]
 Output = Annotated[Path | None, Option("--output", "-o", help="Write here, not to standard output.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

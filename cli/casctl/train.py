@@ -6,7 +6,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from cas_lstm_plugins.pipeline.training.layout import PRECISIONS, Machines
 from casctl import options, terminal
+
+_MACHINES = "Several machines"
 
 
 def train(
@@ -20,7 +23,7 @@ def train(
     seed: Annotated[int | None, Option(min=0, max=2**31, help="Random seed.", show_default="1")] = None,
     max_updates: Annotated[int | None, Option(min=1, help="Stop at this many updates, counted across resumes.")] = None,
     max_epochs: Annotated[int | None, Option(min=1, help="Stop at this many epochs, likewise.")] = None,
-    max_minutes: Annotated[float | None, Option(help="Stop after this much training, likewise.")] = None,
+    max_minutes: Annotated[float | None, Option(help="Be saved and stopped within this time, likewise.")] = None,
     patience: Annotated[
         int | None,
         Option(min=0, help="Stop after this many validations with no gain; 0 never.", show_default="the preset's"),
@@ -34,6 +37,26 @@ def train(
         ),
     ] = None,
     init_from: Annotated[Path | None, Option(help="Fine-tune this run or exported model.")] = None,
+    global_batch: Annotated[
+        int | None,
+        Option(min=1, help="Tokens in an update, or rows if the preset has --batch-size.", show_default="the preset's"),
+    ] = None,
+    precision: Annotated[
+        str | None, Option(metavar="|".join(PRECISIONS), help="Of the arithmetic.", show_default="fp32")
+    ] = None,
+    processes: Annotated[
+        int | None, Option(min=1, help="Trainers on this machine.", show_default="one for each GPU, or else one")
+    ] = None,
+    nnodes: Annotated[int, Option(min=1, help="Machines; run this command on each.", rich_help_panel=_MACHINES)] = 1,
+    node_rank: Annotated[
+        int | None, Option(min=0, help="This one's number, from 0.", rich_help_panel=_MACHINES)
+    ] = None,
+    rdzv_endpoint: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Where machine 0 listens.", rich_help_panel=_MACHINES)
+    ] = None,
+    rdzv_id: Annotated[
+        str | None, Option(help="A name for the job, the same on each.", rich_help_panel=_MACHINES)
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the fairseq-train command, and do nothing.")] = False,
     as_json: options.Json = False,
 ) -> None:
@@ -43,8 +66,11 @@ def train(
     from casctl.training_display import TrainingDisplay
 
     limits = (max_updates, max_epochs, max_minutes, patience)
+    layout = (global_batch, precision, Machines(processes, nnodes, node_rank, rdzv_endpoint, rdzv_id))
     with terminal.status("Checking"):
-        plan = plan_training(Request(data, arch, out, seed, *limits, select_by, init_from, fairseq_flags or ()))
+        plan = plan_training(
+            Request(data, arch, out, seed, *limits, select_by, init_from, fairseq_flags or (), *layout)
+        )
     if dry_run:
         print(plan.command)
         return

@@ -4,7 +4,6 @@ import math
 import shutil
 
 import pytest
-from torch.testing import assert_close
 
 import cas_lstm_plugins
 from cas_lstm_plugins.files import sha256
@@ -18,17 +17,11 @@ def figures(casctl):
     return lambda *words: json.loads(casctl("evaluate", *words, "--json").out)
 
 
-def test_a_run_stopped_while_averaging_resumes_to_the_same_checkpoint(stream_run, fit_stream, tmp_path):
-    for updates in (131, 150):
-        fit_stream(tmp_path, max_updates=updates)
-    whole, resumed = (read_checkpoint(run / "checkpoint_last.pt") for run in (stream_run, tmp_path))
-    ours, theirs = stored_task_state(resumed), stored_task_state(whole)
-    assert (
-        ours["average"]["count"] == 30
-        and "averaging the weights from update 121" in (tmp_path / "train.log").read_text()
-    )
-    assert_close(resumed["model"], whole["model"])
-    assert_close(*([state["average"], state["streams"]] for state in (ours, theirs)))
+def test_checkpoints_hold_the_mean_as_their_model(stream_run):
+    whole = read_checkpoint(stream_run / "checkpoint_last.pt")
+    theirs = stored_task_state(whole)
+    assert theirs["average"]["count"] == 30
+    assert "averaging the weights from update 121" in (stream_run / "train.log").read_text()
     stored = whole["model"]["decoder.reader.embed.weight"]
     assert stored.equal(theirs["average"]["mean"][0]) and not stored.equal(theirs["average"]["set_aside"][0])
 

@@ -9,16 +9,13 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from torch.testing import assert_close
 
 import cas_lstm_plugins
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.models.weights import read_checkpoint
 from cas_lstm_plugins.pipeline import evaluation, run_folder
 from cas_lstm_plugins.pipeline.environment import user_dir
 from cas_lstm_plugins.pipeline.loading import open_ensemble
 from cas_lstm_plugins.pipeline.training.plan import Request, plan_training
-from cas_lstm_plugins.tasks.training import stored_task_state
 
 PROGRAMS = Path(sysconfig.get_path("scripts"))
 TINY = ["--arch", "cas_lstm_tiny", "--optimizer", "adam", "--lr", "0.01", "--max-tokens", "400", "--num-workers", "0"]
@@ -77,32 +74,6 @@ def test_the_dry_run_line_trains_the_same_model(raw_run, data, tmp_path):
         cas_lstm_plugins.load(tmp_path / "run")
 
 
-def on_two_ranks(words, tmp_path):
-    ranks = (
-        "--cpu --distributed-backend gloo --ddp-backend legacy_ddp --distributed-world-size 2 --distributed-no-spawn"
-    )
-    command = [
-        PROGRAMS / "fairseq-train",
-        *words,
-        *ranks.split(),
-        "--distributed-init-method",
-        (tmp_path / "meet").as_uri(),
-    ]
-    environment = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"} | dict(os.environ)
-    processes = [subprocess.Popen([*command, "--distributed-rank", rank], env=environment) for rank in "01"]
-    try:
-        assert [process.wait(300) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
-
-
-def test_two_processes_resume(raw_run, data, tmp_path):
-    copy = shutil.copytree(raw_run, tmp_path / "run")
-    on_two_ranks(plan_training(Request(data, "cas_lstm_tiny", copy, max_updates=4)).words, tmp_path)
-    assert run_folder.latest(copy).updates == 4
-
-
 def test_a_stack_transformer_generates_as_casctl_does(stack_run, data, corpus):
     expected = cas_lstm_plugins.load(stack_run).translate(corpus["test"][0].read_text(encoding="utf-8").splitlines())
     output = stock("generate", data, "--path", stack_run / "checkpoint_best.pt", "--post-process", "sentencepiece")
@@ -144,17 +115,3 @@ def test_eval_lm_scores_a_mogrifier_in_blocks_or_as_one_stream(stream_run, lm_da
     assert all(f"Evaluated {expected['tokens']} tokens" in log for log in logs)
     as_stream, in_blocks = (float(log.split("Perplexity: ")[1]) for log in logs)
     assert as_stream == pytest.approx(expected["perplexity"], abs=0.006) and in_blocks > as_stream + 0.1
-
-
-def test_two_ranks_read_and_save_the_streams_of_one(lm_data, fit, tmp_path):
-    flags = [word for kind in ("input", "inter-layer", "state", "output") for word in (f"--{kind}-dropout", "0")]
-    flags += ["--average-after", "2", "--valid-streams", "1", "--adam-eps", "0.001", "--l2-penalty", "0.01"]
-    one, two, options = tmp_path / "one", tmp_path / "two", {"data": lm_data, "arch": "mogrifier_lm_tiny"}
-    fit(one, *flags, "--batch-size", "8", **options, max_updates=4)
-    request = Request(
-        **options, out=two, max_updates=4, fairseq_flags=[*flags, "--batch-size", "2", "--update-freq", "2"]
-    )
-    on_two_ranks(plan_training(request).words, tmp_path)
-    ours, theirs = (read_checkpoint(run / "checkpoint_last.pt") for run in (one, two))
-    assert_close(*([own["model"], stored_task_state(own)["streams"]] for own in (ours, theirs)), atol=1e-5, rtol=1e-3)
-    assert ours["extra_state"]["best"] == pytest.approx(theirs["extra_state"]["best"], abs=2e-3)

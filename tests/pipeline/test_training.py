@@ -117,12 +117,12 @@ def test_nan_stops_the_run_with_advice_and_keeps_the_checkpoint(fit, raw_run, tm
 
 
 def test_lack_of_memory_is_not_an_error_that_the_trainer_skips(monkeypatch):
-    def exhausted(self):
+    def exhausted(*arguments):
         raise torch.OutOfMemoryError("CUDA out of memory.")
 
     monkeypatch.setattr(FairseqTask, "train_step", exhausted)
     with pytest.raises(MemoryError) as caught:
-        TrainingTask(None).train_step()
+        TrainingTask(None).train_step({}, None, None, None, 0)
     assert "--max-tokens" in explain_failure(1, [f"MemoryError: {caught.value}"])
     assert "too little memory" in explain_failure(-9, [])
 

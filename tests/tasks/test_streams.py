@@ -1,9 +1,6 @@
-from argparse import Namespace
-
 import numpy as np
 import pytest
 import torch
-from fairseq import optim
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.tasks import setup_task
 from fairseq.trainer import Trainer
@@ -11,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from cas_lstm_plugins.compat import master_weights
 from cas_lstm_plugins.corpora.streams import Streams
 from cas_lstm_plugins.models.mogrifier.decoder import Memory
 from cas_lstm_plugins.optim.averaging import WeightAverage
@@ -116,15 +112,3 @@ def test_the_mean_of_half_precision_weights_keeps_moving():
     assert weights[0].item() == 1.5
     average.swap_out(weights)
     assert weights[0].item() == 2
-
-
-def test_half_precision_training_goes_on_from_the_weights_put_in_the_model():
-    weight = torch.nn.Parameter(torch.ones(2, dtype=torch.bfloat16))
-    sgd = Namespace(optimizer="sgd", lr=[0.5], momentum=0, weight_decay=0)
-    common = Namespace(bf16=True, fp16_no_flatten_grads=True, fp16_scale_window=1)
-    optimizer = optim.FP16Optimizer.build_optimizer(Namespace(common=common, optimizer=sgd, bf16=True), [weight])
-    weight.data.fill_(4)
-    master_weights.copy_from_model(optimizer)
-    optimizer.backward(weight.sum())
-    optimizer.step()
-    assert weight.tolist() == [3.5, 3.5]

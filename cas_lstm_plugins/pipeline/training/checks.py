@@ -24,7 +24,12 @@ _RESERVED = {
         "It could overwrite the run's best checkpoint; start a new run from this one with --init-from."
     ),
     ("--no-save-optimizer-state",): "A run could not resume; `casctl export` gives a small copy of the weights.",
-    ("--bf16", "--memory-efficient-bf16", "--tpu"): "fairseq takes it to mean a TPU.",
+    ("--memory-efficient-bf16", "--memory-efficient-fp16", "--amp"): "Use --precision.",
+    ("--tpu",): "casctl trains on CPUs and GPUs only.",
+    ("--distributed-world-size", "--distributed-rank", "--distributed-init-method", "--distributed-port"): (
+        "Use --processes and --nnodes."
+    ),
+    ("--batch-pieces",): "casctl derives it from the batch and the number of processes.",
     ("--num-batch-buckets",): "It is for TPUs, and fails with current numpy.",
 }
 _MAY_CHANGE = re.compile(r"^_name$|dropout|^length_limit$")
@@ -54,8 +59,12 @@ def check_settings(args: argparse.Namespace) -> None:
 
     on_gpu = torch.cuda.is_available() and not args.cpu
     choose_backend("auto", torch.device("cuda" if on_gpu else "cpu"))
-    if (args.fp16 or args.amp) and not on_gpu:
-        raise UserError("--fp16 and --amp need a GPU, and this run is on the CPU. Leave them out.")
+    if args.fp16 and not on_gpu:
+        raise UserError(
+            "fp16 and its loss scaling need a GPU, and this run is on the CPU. Use --precision bf16 or fp32."
+        )
+    if args.bf16 and on_gpu and not torch.cuda.is_bf16_supported(including_emulation=False):
+        raise UserError(f"The {torch.cuda.get_device_name()} has no bf16 arithmetic. Use --precision fp16 or fp32.")
     metrics = ["loss", "ppl", *(["nll_loss"] if args.sentence_avg or hasattr(args, "label_smoothing") else [])]
     metrics += ["bleu"] if getattr(args, "eval_bleu", False) else []
     metrics = ["loss", "accuracy"] if args.task == "cas_classification" else metrics
@@ -107,6 +116,10 @@ def _own(args: argparse.Namespace, component: str) -> str:
     return given
 
 
+def check_own_task(args: argparse.Namespace) -> None:
+    _own(args, "task")
+
+
 def check_classifier(args: argparse.Namespace, data: Manifest) -> None:
     from cas_lstm_plugins.tasks.classification import check_classification
 
@@ -136,6 +149,9 @@ def check_language_model(args: argparse.Namespace, data: Manifest) -> None:
 def check_resumable(args: argparse.Namespace, saved: Saved) -> None:
     """Rates, batch sizes, limits and patience may change on resume. What defines the run may not."""
     config = saved.config
+    if any(config["common"][name] != getattr(args, name) for name in ("bf16", "fp16")):
+        before = next((name for name in ("bf16", "fp16") if config["common"][name]), "fp32")
+        raise UserError(f"{saved.path.parent} was trained with --precision {before}. Keep that, or use --init-from.")
     fixed = {name: value for name, value in config["model"].items() if not _MAY_CHANGE.search(name)}
     fixed["seed"] = config["common"]["seed"]
     fixed |= {part: config[part]["_name"] for part in ("optimizer", "criterion", "lr_scheduler")}

@@ -4,11 +4,15 @@ import json
 import math
 import re
 import signal
+from collections.abc import Iterable
 from typing import Any
 
 Event = dict[str, Any]
 
 _RECORD = re.compile(r".*? \| INFO \| (\S+) \| (\{\"epoch\": .*\})$")
+_RANK_ENDED = re.compile(r"rank (\d+) ended with status (-?\d+)")
+_ERROR = re.compile(r"(?:\[rank\d+\]: )?([\w.]*(Error|Exception)\b.*)")
+_LOST_PEER = re.compile(r"Connection (closed|reset)|Broken pipe|DistNetworkError|DistStoreError|remote process exited")
 _FIGURES = {
     "loss": "loss",
     "ppl": "perplexity",
@@ -51,14 +55,25 @@ def parse_event(line: str) -> Event | None:
     return event
 
 
+def is_diagnosed(last_lines: Iterable[str]) -> bool:
+    """Whether the output shows one of the failures for which there is advice."""
+    return any(re.search(pattern, line) for line in last_lines for pattern in _ADVICE)
+
+
 def explain_failure(status: int, last_lines: list[str]) -> str:
     """The cause and the remedy, from the exit status and the end of the output."""
     for pattern, advice in _ADVICE.items():
         if any(re.search(pattern, line) for line in last_lines):
             return advice
+    who = "The trainer"
+    if ranks := [match for line in last_lines if (match := _RANK_ENDED.match(line))]:
+        who, status = f"Rank {ranks[-1][1]}", int(ranks[-1][2])
     if status < 0:
         name = signal.Signals(-status).name
         hint = " That often means too little memory: try `-- --max-tokens N` with less." if name == "SIGKILL" else ""
-        return f"The trainer was stopped by {name}.{hint}"
-    errors = [line for line in last_lines if re.match(r"[\w.]*(Error|Exception)\b", line)]
-    return f"fairseq-train failed with: {(errors or last_lines or ['no output'])[-1].strip()}"
+        return f"{who} was stopped by {name}.{hint}"
+    errors = [match[1] for line in last_lines if (match := _ERROR.match(line))]
+    causes = [error for error in errors if not _LOST_PEER.search(error)]
+    if errors and not causes:
+        return "Another process of this run has died, or cannot be reached. Look for the cause on the other machines."
+    return f"fairseq-train failed with: {(causes or last_lines or ['no output'])[-1].strip()}"

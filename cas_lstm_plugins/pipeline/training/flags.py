@@ -77,6 +77,10 @@ def _parse_known(words: Sequence[str]) -> tuple[argparse.Namespace, list[str], l
     parser.error = refuse
     try:
         args, rest = options.parse_args_and_arch(parser, list(words), parse_known=True)
+    except ValueError as error:
+        if isinstance(error, UserError):
+            raise
+        refuse(str(error))
     except (SyntaxError, NameError) as error:  # fairseq reads lists of numbers, such as --lr, with eval()
         value = getattr(error, "text", None) or getattr(error, "name", "")
         refuse(f"'{value}' is not a number. Write it as in 0.001 or 1e-3")

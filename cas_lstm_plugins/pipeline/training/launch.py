@@ -1,15 +1,13 @@
-"""Running a planned training in a process of its own, and keeping the run's records."""
+"""Running a planned training in processes of its own, and keeping the run's records."""
 
 import collections
 import contextlib
-import ctypes
 import datetime
 import json
 import os
 import shutil
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -22,12 +20,9 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import is_vacant, whole_file, whole_folder
 from cas_lstm_plugins.pipeline import data_folder, run_folder
 from cas_lstm_plugins.pipeline.environment import versions
-from cas_lstm_plugins.pipeline.training.events import Event, explain_failure, parse_event
+from cas_lstm_plugins.pipeline.training import programs
+from cas_lstm_plugins.pipeline.training.events import Event, explain_failure, is_diagnosed, parse_event
 from cas_lstm_plugins.pipeline.training.plan import Plan
-
-# What the fairseq-train script does, in this interpreter. A `fairseq` folder in the working directory must not win.
-_TRAINER = "import sys; sys.path[:] = filter(None, sys.path); from fairseq_cli.train import cli_main; cli_main()"
-_PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
@@ -68,14 +63,6 @@ def _record_start(plan: Plan) -> None:
         file.writelines(line for line in lines if line.endswith("}\n") and json.loads(line)["updates"] <= updates)
 
 
-def _die_with_parent() -> Callable[[], object] | None:
-    """Without this, a trainer would outlive a killed casctl, and its lock."""
-    if sys.platform != "linux":
-        return None
-    prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
-
-
 @contextlib.contextmanager
 def _passing_signals(trainer: subprocess.Popen[str], received: list[int]) -> Iterator[None]:
     """A first signal asks the trainer to save and stop. A second Ctrl-C kills it."""
@@ -93,53 +80,81 @@ def _passing_signals(trainer: subprocess.Popen[str], received: list[int]) -> Ite
             signal.signal(number, handler)
 
 
-def _run_trainer(plan: Plan, on_event: Callable[[Event], None]) -> int | None:
-    """Returns the signal that stopped it, if one did."""
-    run = plan.request.out
-    last_lines: collections.deque[str] = collections.deque(maxlen=60)
+def _run_trainers(plan: Plan, on_line: Callable[[str], None]) -> int | None:
+    """Returns the signal that stopped them, if one did."""
+    import torch
+
+    command, layout = [*programs.command("trainer"), *plan.words], plan.layout
+    if layout.ranks > 1:
+        command = [*programs.command("launcher"), *layout.torchrun_options(), "--no-python", *command]
+    own = {"LOGLEVEL": "INFO", "PYTHONIOENCODING": "utf-8", programs.PARENT: str(os.getpid())}
+    last_lines: collections.deque[str] = collections.deque(maxlen=100 * layout.processes)
     received: list[int] = []
     with (
-        (run / run_folder.LOG).open("a", encoding="utf-8", buffering=1) as log,
-        (run / run_folder.METRICS).open("a", encoding="utf-8", buffering=1) as metrics,
         subprocess.Popen(
-            [sys.executable, "-u", "-c", _TRAINER, *plan.words],
+            command,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
-            env=os.environ | {"LOGLEVEL": "INFO", "PYTHONIOENCODING": "utf-8"},
-            preexec_fn=_die_with_parent(),
+            env=layout.environment(torch.get_num_threads()) | dict(os.environ) | own,
         ) as trainer,
         _passing_signals(trainer, received),
     ):
         try:
-            log.write(f"$ {plan.command}\n")
             for line in trainer.stdout or ():
-                log.write(line)
                 last_lines.append(line)
-                if event := parse_event(line):
-                    metrics.write(json.dumps(event) + "\n")
-                    # Ctrl-C also ends a `tee` that reads our output, just when the trainer is about to save.
-                    # rich turns that broken pipe into SystemExit.
-                    with contextlib.suppress(OSError, SystemExit):
-                        on_event(event)
+                on_line(line)
             trainer.wait()
         finally:
             trainer.kill()
-            trainer.wait()
+    # A signal may end a trainer that is still starting. That is no failure, but a last save that failed is one.
+    if trainer.returncode and (not received or is_diagnosed(last_lines)):
+        raise UserError(explain_failure(trainer.returncode, list(last_lines)))
+    return received[0] if received else None
+
+
+def _run_and_record(plan: Plan, on_event: Callable[[Event], None]) -> int | None:
+    run = plan.request.out
+    with (
+        (run / run_folder.LOG).open("a", encoding="utf-8", buffering=1) as log,
+        (run / run_folder.METRICS).open("a", encoding="utf-8", buffering=1) as metrics,
+    ):
+
+        def record(line: str) -> None:
+            log.write(line)
+            if event := parse_event(line):
+                metrics.write(json.dumps(event) + "\n")
+                # Ctrl-C also ends a `tee` that reads our output, just when the trainer is about to save.
+                # rich turns that broken pipe into SystemExit.
+                with contextlib.suppress(OSError, SystemExit):
+                    on_event(event)
+
+        log.write(f"$ {plan.command}\n")
+        try:
+            return _run_trainers(plan, record)
+        except UserError as error:
+            kept = " The last checkpoint is intact." if (run / run_folder.CHECKPOINTS["last"]).exists() else ""
+            raise UserError(f"{error}{kept} See {run / run_folder.LOG}.") from None
+        finally:
             # fairseq's crash.pt has no place in the data, so nothing can resume from it.
             for leftover in (*run.glob("*.pt*.tmp"), run / "crash.pt"):
                 leftover.unlink(missing_ok=True)
-    if trainer.returncode and not received:
-        kept = " The last checkpoint is intact." if (run / run_folder.CHECKPOINTS["last"]).exists() else ""
-        raise UserError(f"{explain_failure(trainer.returncode, list(last_lines))}{kept} See {run / run_folder.LOG}.")
-    return received[0] if received else None
+
+
+def _follow(plan: Plan) -> Outcome:
+    """Any machine but the first only runs its trainers."""
+    if plan.resume and (limit := plan.limit_reached(plan.resume)):
+        return Outcome(None, limit, trained=False)
+    return Outcome(None, None, signal=_run_trainers(plan, lambda line: None))
 
 
 def train(plan: Plan, on_event: Callable[[Event], None] = lambda event: None) -> Outcome:
     """Start or resume the run, and call `on_event` with each line of its metrics."""
     run = plan.request.out
+    if not plan.layout.leads:
+        return _follow(plan)
     if is_vacant(run):
         _create(plan)
     with _only_trainer(run):
@@ -151,7 +166,7 @@ def train(plan: Plan, on_event: Callable[[Event], None] = lambda event: None) ->
             return Outcome(saved, limit, trained=False)
         _record_start(plan)
         try:
-            stopped_by = _run_trainer(plan, on_event)
+            stopped_by = _run_and_record(plan, on_event)
         except UserError:
             # New flags that fail before the next checkpoint must not haunt every later resume.
             if saved and (after := run_folder.latest(run)) and after.updates == saved.updates:

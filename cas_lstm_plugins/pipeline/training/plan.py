@@ -3,7 +3,7 @@
 import argparse
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cas_lstm_plugins.architectures import find_architecture
@@ -16,9 +16,15 @@ from cas_lstm_plugins.pipeline.loading import fairseq_dictionary, stand_in_task
 from cas_lstm_plugins.pipeline.model_folder import ModelFolder, open_model
 from cas_lstm_plugins.pipeline.training import checks, flags, suiting
 from cas_lstm_plugins.pipeline.training.flags import Flags
+from cas_lstm_plugins.pipeline.training.layout import (
+    Layout,
+    Machines,
+    batch_settings,
+    choose_layout,
+    precision_settings,
+)
 
 _EVERY_RUN = {
-    "distributed_world_size": 1,  # fairseq would take every GPU, and multiply the batch by their number
     "num_workers": 0,
     "log_interval": 10,
     "keep_last_epochs": 5,
@@ -52,6 +58,9 @@ class Request:
     select_by: str | None = None
     init_from: Path | None = None
     fairseq_flags: Sequence[str] = ()
+    global_batch: int | None = None
+    precision: str | None = None
+    machines: Machines = field(default_factory=Machines)
 
 
 @dataclass(frozen=True)
@@ -62,10 +71,12 @@ class Plan:
     manifest: Manifest  # the run's
     resume: run_folder.Saved | None
     parameters: int
+    layout: Layout
 
     @property
     def command(self) -> str:
-        return shlex.join(["fairseq-train", *self.words])
+        launcher = ["torchrun", *self.layout.torchrun_options(), "--no-python"] if self.layout.ranks > 1 else []
+        return shlex.join([*launcher, "fairseq-train", *self.words])
 
     def limit_reached(self, saved: run_folder.Saved) -> str | None:
         """The option that ends training at this checkpoint, if one does."""
@@ -74,7 +85,10 @@ class Plan:
             "--patience": (saved.task_state.get("validations_since_best", 0), args.patience),
             "--max-updates": (saved.updates, args.max_update),
             "--max-epochs": (saved.epochs, args.max_epoch),
-            "--max-minutes": (saved.minutes, args.stop_time_hours * 60),
+            "--max-minutes": (
+                max(saved.minutes, saved.task_state.get("hours_used_up", 0) * 60),
+                args.stop_time_hours * 60,
+            ),
         }
         return next((f"{option} {limit:g}" for option, (done, limit) in progress.items() if 0 < limit <= done), None)
 
@@ -118,13 +132,16 @@ def _asked_for(request: Request) -> Flags:
         raise UserError(f"--max-minutes is {request.max_minutes:g}; it must be above 0.")
     passed_on = flags.from_words(request.fairseq_flags)
     checks.check_flags(passed_on)
-    settings = {
+    settings: dict[str, object] = {
         "seed": request.seed,
         "patience": request.patience,
         "max_update": request.max_updates,
         "max_epoch": request.max_epochs,
         "stop_time_hours": request.max_minutes and request.max_minutes / 60,
     }
+    settings |= precision_settings(request.precision or "fp32")
+    if request.global_batch and "--update-freq" in passed_on:
+        raise UserError("--global-batch sets --update-freq. Give one of them.")
     return flags.from_settings(settings | _SELECT_BY.get(request.select_by or "", {})) | passed_on
 
 
@@ -163,8 +180,6 @@ def plan_training(request: Request) -> Plan:
     settings = run["flags"] if run else flags.from_settings({**preset, **_EVERY_RUN})
     if not run and not request.init_from:
         settings |= flags.from_settings(suiting.model_options(data, architecture))
-    if not run:
-        settings |= flags.from_settings(suiting.schedule(data, architecture, flags.values(settings | asked)))
     origin = run and run.get("init_from")
     if request.init_from:
         if resume and origin != str(request.init_from.absolute()):
@@ -176,6 +191,8 @@ def plan_training(request: Request) -> Plan:
         settings = inherited | settings
     if request.select_by:
         settings = {name: settings[name] for name in settings if name not in flags.from_settings(_SELECT_BY["bleu"])}
+    if request.precision:
+        settings = {name: settings[name] for name in settings if name not in ("--bf16", "--fp16")}
     settings = settings | asked
     limits = {name: settings.pop(name) for name in _LIMITS if name in asked}
 
@@ -194,16 +211,29 @@ def plan_training(request: Request) -> Plan:
         "max_update": None if limits else architecture.updates or None,
     }
 
-    def arguments() -> list[str]:
-        return [reference["path"], *flags.to_words(flags.from_settings(own) | settings | limits)]
+    def arguments(**last: object) -> list[str]:
+        return [
+            reference["path"],
+            *flags.to_words(flags.from_settings(own) | settings | limits | flags.from_settings(last)),
+        ]
 
     if asked.keys() & _COMPONENTS:  # a component that is replaced takes its own flags with it
         for name in flags.unknown(arguments()) - asked.keys():
             settings.pop(name, None)
-    words = arguments()
-    checks.check_paths(request.data, words)
-    args = flags.parse(words)
+    checks.check_paths(request.data, arguments())
+    args = flags.parse(arguments())
     checks.check_settings(args)
+    if request.global_batch:
+        settings |= flags.from_settings(batch_settings(request.global_batch, args))
+    if not run:
+        settings = flags.from_settings(suiting.schedule(data, architecture, flags.values(settings))) | settings
+    # The stored settings describe an update on one device, so that a run can resume on any number.
+    layout = choose_layout(request.machines, args.cpu)
+    if layout.ranks > 1:
+        checks.check_own_task(args)
+    update_freq = [int(settings["--update-freq"][0])] if request.global_batch else args.update_freq
+    words = arguments(**layout.settings(update_freq))
+    args = flags.parse(words)
     if data["task"] in ("lm", "reverse-copy"):
         checks.check_language_model(args, data)
     if data["task"] == "classification":
@@ -217,4 +247,4 @@ def plan_training(request: Request) -> Plan:
             known["longest_source"] for known in (data, run, parent and parent.manifest) if known
         )
     manifest |= {"arch": request.arch, "data": reference, "flags": settings, "init_from": origin}
-    return Plan(request, words, args, manifest, resume, _count_parameters(args, request, data, parent))
+    return Plan(request, words, args, manifest, resume, _count_parameters(args, request, data, parent), layout)

@@ -1,0 +1,37 @@
+"""Training in float16 and bfloat16."""
+
+import importlib.util
+from typing import Any
+
+import torch
+from fairseq.optim.fp16_optimizer import _FP16OptimizerMixin
+
+
+def keep_bf16_off_the_tpu(args: Any) -> None:
+    """fairseq's parser takes --bf16 to mean --tpu. An architecture is the first code of ours that sees the result."""
+    if getattr(args, "bf16", False) and importlib.util.find_spec("torch_xla") is None:
+        args.tpu = False
+
+
+def _masters(optimizer: Any) -> list[torch.Tensor]:
+    masters = optimizer.fp32_params
+    return list(masters.values() if isinstance(masters, dict) else masters)
+
+
+def save_master_weights() -> None:
+    """fairseq updates a float32 copy of the weights but saves the rounded ones, and only part of its loss scaler."""
+    stock_state, stock_load = _FP16OptimizerMixin.state_dict, _FP16OptimizerMixin.load_state_dict
+
+    def state_dict(self: Any) -> dict[str, Any]:
+        own = {name: count for name, count in vars(self.scaler).items() if name[0] == "_"} if self.scaler else {}
+        return stock_state(self) | {"masters": [master.detach() for master in _masters(self)], "scaler": own}
+
+    def load_state_dict(self: Any, state: dict[str, Any], optimizer_overrides: Any = None) -> None:
+        stock_load(self, state, optimizer_overrides)
+        if [saved.shape for saved in state.get("masters", ())] == [master.shape for master in _masters(self)]:
+            for master, saved in zip(_masters(self), state["masters"], strict=True):
+                master.data.copy_(saved)
+        if self.scaler:
+            vars(self.scaler).update(state.get("scaler", {}))
+
+    _FP16OptimizerMixin.state_dict, _FP16OptimizerMixin.load_state_dict = state_dict, load_state_dict

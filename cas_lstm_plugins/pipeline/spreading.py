@@ -1,0 +1,75 @@
+"""Translating on several devices at once, with a process for each."""
+
+import dataclasses
+import multiprocessing
+import os
+import signal
+from collections.abc import Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any
+
+import torch
+
+from cas_lstm_plugins.corpora.subwords import SPECIALS
+from cas_lstm_plugins.corpora.symbols import Symbols
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.pipeline import loading
+from cas_lstm_plugins.pipeline.model_folder import ModelFolder
+from cas_lstm_plugins.processes import die_with
+
+_own: list[Any] = []  # a worker's ensemble
+
+
+def _load(parent: int, threads: int, folders: Sequence[ModelFolder], device: str, length_limit: int | None) -> None:
+    die_with(parent)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    torch.set_num_threads(threads)
+    _own.append(loading.load_ensemble(folders, device, length_limit))
+
+
+def _call(method: str, *arguments: Any) -> Any:
+    return getattr(_own[0], method)(*arguments)
+
+
+def _result(future: Future[Any], device: str) -> Any:
+    try:
+        return future.result()
+    except BrokenProcessPool:
+        raise UserError(f"The process for {device} died, perhaps for lack of memory. Lower --batch-size.") from None
+
+
+class Spread:
+    """`Ensemble`, with each call's sentences dealt out by length and their results put back in order."""
+
+    def __init__(self, folders: Sequence[ModelFolder], devices: Sequence[str], length_limit: int | None) -> None:
+        context, threads = multiprocessing.get_context("spawn"), max(1, torch.get_num_threads() // len(devices))
+        self._workers = [(ProcessPoolExecutor(1, context), device) for device in devices]
+        # A worker needs only the pieces, not the subword model.
+        light = [
+            dataclasses.replace(own, vocabulary=Symbols("word", own.vocabulary.pieces[SPECIALS:])) for own in folders
+        ]
+        loads = [
+            pool.submit(_load, os.getpid(), threads, light, device, length_limit) for pool, device in self._workers
+        ]
+        here = loading.load_ensemble(folders, "cpu", length_limit)
+        self.most_tokens, self.output_limit = here.most_tokens, here.output_limit
+        for future, device in zip(loads, devices, strict=True):
+            _result(future, device)
+
+    def _dealt(self, method: str, items: Sequence[Any], lengths: list[int], *arguments: Any) -> list[Any]:
+        order, count = sorted(range(len(items)), key=lengths.__getitem__), len(self._workers)
+        jobs = [
+            (order[n::count], pool.submit(_call, method, [items[k] for k in order[n::count]], *arguments), device)
+            for n, (pool, device) in enumerate(self._workers)
+        ]
+        found = {
+            k: own for share, future, device in jobs for k, own in zip(share, _result(future, device), strict=True)
+        }
+        return [found[k] for k in range(len(items))]
+
+    def search(self, sources: Sequence[list[int]], beam: int, batch_size: int) -> list[list[tuple[list[int], float]]]:
+        return self._dealt("search", sources, list(map(len, sources)), beam, batch_size)
+
+    def log_probs(self, pairs: Sequence[tuple[list[int], list[int]]], batch_size: int) -> list[float]:
+        return self._dealt("log_probs", pairs, [len(source) for source, _ in pairs], batch_size)

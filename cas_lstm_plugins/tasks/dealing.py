@@ -1,0 +1,34 @@
+"""Dealing an epoch's batches to the ranks."""
+
+import math
+from typing import Any
+
+import numpy as np
+from fairseq.data import data_utils
+from fairseq.data.iterators import EpochBatchIterator, ShardedIterator
+
+
+class Dealer(EpochBatchIterator):
+    """Cuts each batch into `pieces` before dealing, so that more ranks than batches can share one update.
+
+    A rank takes `per_update` pieces for an update; `compat.checkpoints` keeps the place in the epoch by that.
+    """
+
+    def __init__(self, dataset: Any, batches: Any, pieces: int, per_update: int, **options: Any) -> None:
+        super().__init__(dataset, dataset.collater, batches, persistent_workers=False, **options)
+        self.pieces, self.per_update = pieces, per_update
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.frozen_batches) * self.pieces / self.num_shards)
+
+    def ordered_batches(self, epoch: int, fix_batches_to_gpus: bool, shuffle: bool) -> list[Any]:
+        if self.pieces == 1:
+            return super().ordered_batches(epoch, fix_batches_to_gpus, shuffle)
+        batches = list(self.frozen_batches)
+        with data_utils.numpy_seed(self.seed + epoch):  # the order that one piece gets
+            np.random.shuffle(batches if shuffle else [])
+        pieces = [batch[n :: self.pieces] for batch in batches for n in range(self.pieces)]
+        own = list(ShardedIterator(pieces, self.num_shards, self.shard_id, fill_value=[]))
+        if self._supports_prefetch:
+            self.dataset.prefetch([index for piece in own for index in piece])
+        return own

@@ -1,0 +1,47 @@
+"""fairseq-train in processes forked from one that has done the imports, which saves each most of its start."""
+
+import multiprocessing
+import os
+import sys
+import uuid
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    ["fairseq_cli.train", "cas_lstm_plugins", "numba", "torch._dynamo", "torch.utils.tensorboard"]
+)
+
+
+def _rank(words, log):
+    import torch
+    from fairseq_cli.train import cli_main
+
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    torch.set_num_threads(1)
+    with log.open("a") as file:
+        for stream in (1, 2):
+            os.dup2(file.fileno(), stream)
+    sys.argv = ["fairseq-train", *words]
+    cli_main()
+
+
+def train(plan):
+    """Runs a plan's ranks to the end, and returns what they have logged in its folder so far."""
+    run, ranks = plan.request.out, plan.layout.ranks
+    run.mkdir(exist_ok=True)
+    meeting = ["--distributed-no-spawn", "--distributed-init-method", (run / uuid.uuid4().hex).as_uri()]
+    each = (
+        [[*plan.words, *meeting, "--distributed-rank", str(rank)] for rank in range(ranks)]
+        if ranks > 1
+        else [plan.words]
+    )
+    processes = [_CONTEXT.Process(target=_rank, args=(words, run / "log")) for words in each]
+    try:
+        for process in processes:
+            process.start()
+        for process in processes:
+            process.join(200)
+            assert process.exitcode == 0, (run / "log").read_text()[-3000:]
+    finally:
+        for process in processes:
+            process.kill()
+    return (run / "log").read_text()
