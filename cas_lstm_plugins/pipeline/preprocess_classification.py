@@ -13,7 +13,7 @@ from typing import Any
 
 from cas_lstm_plugins.corpora.labelled import stored
 from cas_lstm_plugins.corpora.labelled.columns import Wanted
-from cas_lstm_plugins.corpora.labelled.examples import Example, parse
+from cas_lstm_plugins.corpora.labelled.examples import Example, label_key, parse
 from cas_lstm_plugins.corpora.labelled.labels import label_numbers, learn_labels
 from cas_lstm_plugins.corpora.manifest import Manifest, read_manifest
 from cas_lstm_plugins.corpora.subwords import SPECIALS
@@ -84,10 +84,14 @@ def _read(files: Mapping[str, Path], options: ClassificationOptions) -> tuple[di
 
 def _split_off(splits: dict[str, _Split], options: ClassificationOptions) -> None:
     """The test rows are drawn first, so they do not depend on the validation set's size."""
-    sizes = {"test": options.test_size, "valid": options.valid_size or (None if "valid" in splits else _VALID_SHARE)}
+    sizes = {"test": options.test_size, "valid": options.valid_size}
+    if options.valid_size is None and "valid" not in splits:
+        sizes["valid"] = _VALID_SHARE
     train = splits["train"]
     order = [example for example in train.examples if example.label]
     random.Random(options.seed).shuffle(order)
+    reserved = {label_key(example.label): example.line for example in order}  # training keeps a row of every label
+    order.sort(key=lambda example: reserved[label_key(example.label)] == example.line)
     total = len(order)
     for name, size in sizes.items():
         if size is None:
@@ -177,7 +181,11 @@ def preprocess_classification(
         coverage = None
         if vectors:
             announce("Reading the vectors")
-            vocabulary, coverage = add_vectors(vectors, folder, vocabulary, lines, tokenizer.cased, options.seed)
+            vocabulary, coverage = add_vectors(
+                vectors, folder, vocabulary, lines, tokenizer.cased, options.seed, options.encoding
+            )
+        elif vocab_from and (vocab_from / stored.VECTORS).exists():
+            logger.warning("The vectors of %s are not copied. To train afresh with them, add --vectors.", vocab_from)
 
         announce("Encoding")
         counts: Counter[int] = Counter()

@@ -11,16 +11,29 @@ from cas_lstm_plugins.corpora.labelled import stored
 from cas_lstm_plugins.corpora.subwords import SPECIALS
 from cas_lstm_plugins.corpora.symbols import Symbols, cut
 from cas_lstm_plugins.corpora.vectors import read_vectors
+from cas_lstm_plugins.errors import UserError
 
 
 def add_vectors(
-    path: Path, folder: Path, vocabulary: Symbols, lines: Mapping[str, Sequence[str]], cased: bool, seed: int
+    path: Path,
+    folder: Path,
+    vocabulary: Symbols,
+    lines: Mapping[str, Sequence[str]],
+    cased: bool,
+    seed: int,
+    encoding: str,
 ) -> tuple[Symbols, dict[str, Any]]:
     """Write the embeddings to start from. Returns the vocabulary with every word of any split that has a vector added,
     and the coverage. A word with no vector gets a random one of the same scale.
     """
     counts = {name: Counter(word for line in own for word in cut(line, vocabulary.unit)) for name, own in lines.items()}
-    found = read_vectors(path, set().union(*counts.values()) - set(vocabulary.pieces[:SPECIALS]), cased)
+    wanted = set().union(*counts.values()) - set(vocabulary.pieces[:SPECIALS])
+    try:  # published vectors are in UTF-8, whatever the user's own files are in
+        found = read_vectors(path, wanted, cased)
+    except UserError:
+        if encoding == "utf-8":
+            raise
+        found = read_vectors(path, wanted, cased, encoding)
     words = [*vocabulary.pieces[SPECIALS:], *sorted(found.keys() - set(vocabulary.pieces))]
     known = np.stack(list(found.values()))
     table = np.random.default_rng(abs(seed)).standard_normal((SPECIALS + len(words), known.shape[1]), np.float32)

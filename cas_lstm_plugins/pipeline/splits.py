@@ -28,7 +28,7 @@ def _text_folder(model: ModelFolder, data: Path | None) -> Path:
         return data
     if (model.path / data_folder.TEXT).is_dir():
         return model.path
-    return _remembered(model, "test text", "Name a data folder with --data, or text with --input.")
+    return _remembered(model, "validation or test text", "Name a data folder with --data.")
 
 
 def training_folder(model: ModelFolder, data: Path | None) -> Path:

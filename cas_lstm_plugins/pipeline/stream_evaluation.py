@@ -19,6 +19,7 @@ from cas_lstm_plugins.pipeline.stream_options import StreamOptions
 
 Method = tuple[str, dict[str, Any], Tensor]  # its name, its settings, and each token's log-probability
 _MC_SCALES = (0.6, 0.7, 0.8, 0.9)
+_DIVERGED = 50.0  # nats a token: far worse than a guess among any vocabulary
 _RMS_STREAMS = 1024
 _TEMPERATURE_TOKENS, _TEMPERATURE_STREAMS = 50_000, 16
 
@@ -133,6 +134,6 @@ class StreamEvaluation:
 
 
 def _finite(log_probs: Tensor) -> Tensor:
-    if not log_probs.isfinite().all():
+    if not log_probs.mean() > -_DIVERGED:
         raise UserError("Dynamic evaluation diverged. Lower --dynamic-lr, or raise --dynamic-epsilon.")
     return log_probs

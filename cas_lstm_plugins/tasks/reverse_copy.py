@@ -35,3 +35,6 @@ class ReverseCopyTask(AveragingTask, OneDictionaryTask):
             raise UserError(f"{prefix}.bin does not exist. Give a split of `casctl preprocess reverse-copy`.")
         source, target = ((side, lines.sizes, self.dictionary) for side in (lines, _Reversed(lines)))
         self.datasets[split] = LanguagePairDataset(*source, *target, left_pad_source=False)
+
+    def build_dataset_for_inference(self, src_tokens: list[Tensor], src_lengths: list[int], **kwargs: Any) -> Any:
+        return LanguagePairDataset(src_tokens, src_lengths, self.dictionary, left_pad_source=False)

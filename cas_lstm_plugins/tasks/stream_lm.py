@@ -104,6 +104,9 @@ class StreamLMTask(AveragingTask, OneDictionaryTask):
             windows, lambda samples: _remembering(samples[0], memory), [[index] for index in range(len(windows))]
         ).next_epoch_itr(shuffle=False)
 
+    def build_generator(self, *args: Any, **kwargs: Any) -> Any:
+        raise UserError("A stream has no sentences to decode. Use `casctl generate`, or fairseq-eval-lm to score it.")
+
     def train_step(self, sample: Any, *args: Any, **kwargs: Any) -> Any:
         return _carrying(self._training, super().train_step, sample, *args, **kwargs)
 

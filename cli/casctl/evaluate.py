@@ -19,8 +19,8 @@ _TRANSLATION_ONLY = ("reference", "output", "beam", "length_penalty", "tokenize"
 _STREAMS_ONLY = [field.name for field in dataclasses.fields(StreamOptions)]
 
 
-def _stream(*names: str, help: str, default: str | bool = True) -> Any:
-    return Option(*names, help=help, show_default=default, rich_help_panel="Mogrifier language models")
+def _stream(*names: str, help: str, default: str | bool = True, **limits: Any) -> Any:
+    return Option(*names, help=help, show_default=default, rich_help_panel="Mogrifier language models", **limits)
 
 
 def _searched(help: str) -> Any:
@@ -60,7 +60,7 @@ def evaluate(
     tune_temperature: Annotated[bool, _stream("--tune-temperature", help="Tune it again on validation text.")] = False,
     mc_dropout: Annotated[int | None, _stream(help="Average this many passes with dropout; the paper has 200.")] = None,
     mc_scale: Annotated[float | None, _searched("Multiply the dropout rates by this.")] = None,
-    seed: Annotated[int, _stream(help="For the dropout masks.")] = StreamOptions.seed,
+    seed: Annotated[int, _stream(help="For the dropout masks.", max=2**31)] = StreamOptions.seed,
     dynamic: Annotated[bool, _stream("--dynamic", help="Adapt a copy of the model to the text as it goes.")] = False,
     dynamic_lr: Annotated[float | None, _searched("The learning rate.")] = None,
     dynamic_decay: Annotated[float | None, _searched("The pull back to the trained weights.")] = None,
@@ -77,7 +77,8 @@ def evaluate(
     from cas_lstm_plugins.pipeline.classifier_evaluation import evaluate_classifier
     from cas_lstm_plugins.pipeline.loading import open_ensemble
 
-    if (source or reference) and (split or data):
+    tunes = mc_dropout or dynamic or tune_temperature  # on the validation and training text of --data
+    if (source or reference) and (split or (data and not tunes)):
         raise UserError("Give either a stored split (--split, --data) or files (--input, --reference), not both.")
     decoding = Decoding(beam, length_penalty, batch_size, max_length)
     request = evaluation.Request(split, data, source, reference, encoding, decoding, device, length_limit)

@@ -139,6 +139,21 @@ def test_the_schedule_follows_the_data_and_the_batch(casctl, moods, tmp_path):
         part in line
         for part in ("--lr-period-updates 3210 ", "--validate-interval-updates 33 ", "--embeddings trained")
     )
+    line = casctl(*words[:-2], 30, "--", "--hidden-size", 2).out
+    assert "--lr-period-updates 90 " in line and "--save-interval" not in line
+
+
+def test_a_resumed_run_warns_when_it_will_outlast_its_cosine(casctl, moods, mood_run):
+    words = ["train", moods, "--arch", "cas_classifier_tiny", "--out", mood_run, "--dry-run", "--max-epochs"]
+    assert "cosine" not in casctl(*words, 10).err and "--lr-period-updates 220`" in casctl(*words, 20).err
+
+
+def test_training_keeps_a_row_of_every_label(tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\n" + "".join(f"x,{label}\n" for label in "aaaaaaaabbbbbbbbcd"))
+    made = preprocess_classification(
+        {"train": tmp_path / "a.csv"}, tmp_path / "data", ClassificationOptions(valid_size=14)
+    )
+    assert made["splits"]["train"]["labels"] == [1, 1, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -153,6 +168,9 @@ def test_the_schedule_follows_the_data_and_the_batch(casctl, moods, tmp_path):
         (["PREPROCESS", "--valid", "-"], b"text1,text2,label\na,b,sad", "--text-column"),
         (["PREPROCESS", "--test-size", "500"], b"", "fewer rows"),
         (["PREPROCESS", "--label-column", "ID"], b"", "different labels"),
+        (["PREPROCESS", "--valid-size", "0"], b"", "--valid-size is 0"),
+        (["train", "DATA", "--arch", "cas_classifier_sst2", "--out", "OUT", "--optimizer", "adam"], b"", "Give --lr"),
+        (["train", "DATA", "--arch", "cas_classifier_sst2", "--out", "OUT", "--max-tokens", "90"], b"", "go by rows"),
         (["PREPROCESS", "--binary"], b"", "trees"),
         (["PREPROCESS", "--vocab-from", "RUN", "--cased"], b"", "--cased is not for"),
     ],

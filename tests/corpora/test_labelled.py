@@ -10,6 +10,7 @@ from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora.labelled.columns import Wanted
 from cas_lstm_plugins.corpora.labelled.examples import parse
 from cas_lstm_plugins.corpora.labelled.labels import label_numbers, learn_labels
+from cas_lstm_plugins.corpora.labelled.unlabelled import read_rows
 from cas_lstm_plugins.corpora.text import read_lines
 from cas_lstm_plugins.corpora.vectors import read_vectors
 from cas_lstm_plugins.corpora.words import Tokenizer
@@ -34,7 +35,7 @@ def written(rows, **dialect):
 
 @pytest.mark.parametrize("delimiter", ",;\t|")
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
-@pytest.mark.parametrize("above", [[], [["My reviews, 2024"], []], [["Export", ""], ["", ""]]])
+@pytest.mark.parametrize("above", [[], [["My reviews, 2024"], []], [["Export", ""], ["", ""]], [["Comment", ""]]])
 @pytest.mark.parametrize("header", [["text", "label"], [" Review ", "SENTIMENT"], ["Opinion", "Label"]])
 def test_tables_as_spreadsheets_save_them(delimiter, quoting, above, header):
     assert read(written([*above, header, *ROWS, ["", ""]], delimiter=delimiter, quoting=quoting)) == ROWS
@@ -64,6 +65,47 @@ def test_anything_gives_examples_or_a_clear_error(text, needs_label, start):
 def test_bare_quotes_in_tab_separated_text_lose_no_row():
     rows = [('"Opens here', "a"), ("nothing", "b"), ('closes here"', "a"), ('"whole"', "b")]
     assert read("\n".join(map("\t".join, [("sentence", "label"), *rows]))) == rows
+
+
+def test_a_title_or_an_example_with_a_column_name_is_no_header():
+    assert read(written([("Review", "2024"), ("text", "label"), *ROWS])) == ROWS
+    rows = [("fine", "a"), ("poor", "b"), ("comment", "a"), ("dull", "b")]
+    assert read(written(rows)) == rows
+    assert read("text,spam\nbuy,spam\nhello,ham") == [("buy", "spam"), ("hello", "ham")]
+
+
+@pytest.mark.parametrize(
+    ("text", "needs_label", "warns"),
+    [
+        ('text,label\nx,a\n"Opens,a\nnothing,b\ncloses",b', True, True),
+        ('text\tlabel\n"Opens\ta\nshort\ncloses"\tb\nx\ta', True, True),
+        ('text\n"Opens\nnothing\ncloses"', False, True),
+        ('text,label\nx,a\n"Dear Sir, hello\nand, goodbye",b', True, False),
+    ],
+)
+def test_quotes_that_swallow_rows_draw_a_warning(caplog, text, needs_label, warns):
+    read(text, needs_label=needs_label)
+    assert ("runs over several lines" in caplog.text) == warns
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "texts", "warning"),
+    [
+        ("a.csv", 'id,text\n1,a\n,\n\n2,"b\n\nc"\n', ["a", None, None, "b\n\nc"], ""),
+        ("a.csv", "text\na\n\nb\n", ["a", None, "b"], ""),
+        ("a.csv", "Opinion\na\n", ["Opinion", "a"], "no known header"),
+        ("a", '{"text": "a"}\n\n{"text": "b"}\n', ["a", None, "b"], ""),
+        ("a", "sep=;\nid;text\n1;a\n", ["a"], ""),
+        ("a", "Export\nid,text\n1,a\n", ["Export", "id,text", "1,a"], "may be a table"),
+        ("a", "a\tpos\nb\tneg\n", ["a\tpos", "b\tneg"], "may be a table"),
+        ("a", "(3 stars) good, I think\nbad, I think\n", ["(3 stars) good, I think", "bad, I think"], ""),
+    ],
+)
+def test_every_row_to_classify_keeps_its_place(tmp_path, caplog, name, text, texts, warning):
+    (tmp_path / name).write_text(text)
+    rows = [row for block in read_rows(tmp_path / name, Wanted(needs_label=False, sides=1), False) for row in block]
+    assert rows == [own and (own,) for own in texts]
+    assert warning in caplog.text and bool(warning) == bool(caplog.text)
 
 
 def test_json_lines_and_the_spellings_of_a_label():
@@ -104,7 +146,7 @@ def test_trees():
         ("text,class,category\na,b,c", "Give --label-column"),
         ("text,label\na,b\nc,d,e", "line 3: has 3 cells"),
         ('text,label\na,b\n"c,d\ne,f', "line 3: a cell begins with a quote"),
-        (written([("Opinion", "Stars"), *((f"t{n}", n % 2) for n in range(30))]), "may be a header"),
+        (written([("Opinion", "Stars"), *((f"t{n}", n % 2) for n in range(8))]), "may be a header"),
         ('{"text": "a", "label": 1}\n{"text": "a', "line 2: not a JSON object"),
         ('{"text": "a", "label": [1]}', "not a single value"),
         ('[{"text": "a", "label": 1}]', "JSON lines"),

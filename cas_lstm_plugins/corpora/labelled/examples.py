@@ -5,19 +5,20 @@ import itertools
 import json
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from cas_lstm_plugins.corpora.labelled import tables, trees
 from cas_lstm_plugins.corpora.labelled.columns import Columns, Wanted, choose, key
+from cas_lstm_plugins.corpora.labelled.headers import header_place, looks_like_header
 from cas_lstm_plugins.corpora.labelled.tables import Row
 from cas_lstm_plugins.errors import UserError
 
 logger = logging.getLogger(__name__)
 
 BINARY_LABELS = {"0": "negative", "1": "negative", "3": "positive", "4": "positive"}
-_MOST_TITLE_ROWS = 20
 
 
 class Example(NamedTuple):
@@ -30,11 +31,12 @@ class Example(NamedTuple):
 class Labelled(NamedTuple):
     examples: list[Example]
     columns: list[str]  # the names of the text columns and of the label's, if they have any
+    rows: Sequence[int] = ()  # the line that each row of a table starts at, even if it is empty
 
 
 def label_key(label: str) -> str:
     """Labels with the same key are one label."""
-    return label.casefold()
+    return unicodedata.normalize("NFKC", label).casefold()
 
 
 def _label(cell: str, column: str) -> str:
@@ -85,22 +87,6 @@ def _from_json(lines: Iterable[str], name: str, wanted: Wanted) -> Labelled:
     return _from_rows(rows, header, columns)
 
 
-def looks_like_header(line: str, wanted: Wanted) -> bool:
-    cells = tables.rough_cells(line)
-    return any(map(wanted.is_name, cells)) and all(len(cell.split()) <= 3 for cell in cells)
-
-
-def _header_place(rows: Sequence[Row], wanted: Wanted) -> int | None:
-    """The first row with a column's name in it. A name that other rows have in that column too is a label."""
-    for place, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
-        if sum(map(bool, map(str.strip, cells))) >= 2:
-            for n in (n for n, cell in enumerate(cells) if wanted.is_name(cell)):
-                again = sum(row.cells[n : n + 1] == [cells[n]] and row.cells != cells for row in rows)
-                if not again or all(map(wanted.is_name, cells)) or again < len(rows) / 1000:
-                    return place
-    return None
-
-
 def _unnamed_columns(rows: Sequence[Row], wanted: Wanted, name: str) -> Columns:
     first = rows[0].cells
     values = [Counter(label_key(row.cells[n].strip()) for row in rows) for n in range(len(first))]
@@ -108,7 +94,7 @@ def _unnamed_columns(rows: Sequence[Row], wanted: Wanted, name: str) -> Columns:
     if not (wanted.texts or wanted.label) and len(first) == 2 and len(few) == 1 and wanted.sides != 2:
         wanted = dataclasses.replace(wanted, label=str(few[0] + 1))
     columns = choose(first, wanted, name, named=False)
-    if columns.label in few and values[columns.label][label_key(first[columns.label].strip())] == 1 and len(rows) > 20:
+    if columns.label in few and values[columns.label][label_key(first[columns.label].strip())] == 1:
         raise UserError(
             f"{name}, line {rows[0].line}: may be a header or an example. If it is a header, give the names in it as "
             "--text-column and --label-column; if not, add the header text,label in the columns' order."
@@ -131,37 +117,41 @@ def _even(rows: Iterable[Row], width: int, named: bool, name: str) -> Iterator[R
         yield Row(line, [*cells, *[""] * (width - len(cells))])
 
 
-def _one_column(lines: list[str], wanted: Wanted) -> list[Row]:
-    """The rows, if there is only a column's name and texts below it, whose commas then need no quotes."""
+def _is_one_column(lines: list[str], wanted: Wanted) -> bool:
+    """Whether there is only a column's name and texts below it, whose commas then need no quotes."""
     first, second, *_ = [*itertools.islice(filter(str.strip, lines), 2), "", ""]
-    alone = wanted.is_name(first) and len(tables.rough_cells(first)) == 1 and not looks_like_header(second, wanted)
-    return tables.undelimited_rows(lines) if alone else []
+    return wanted.is_name(first) and len(tables.rough_cells(first)) == 1 and not looks_like_header(second, wanted)
 
 
-def _from_table(lines: list[str], name: str, wanted: Wanted) -> Labelled:
-    if not wanted.needs_label and (rows := _one_column(lines, wanted)):
-        return _from_rows(rows[1:], rows[0].cells, choose(rows[0].cells, wanted, name))
-    rows = tables.delimited_rows(lines, name)
-    place = _header_place(rows, wanted)
-    if place is None:
-        usual = Counter(len(row.cells) for row in rows).most_common(1)[0][0] if rows else 0
-        start = next((n for n, row in enumerate(rows) if len(row.cells) > 1 or usual == 1), 0)
-    else:
-        start = place
-    if start:
-        logger.warning("%s: the table starts at line %d, and what is above that is left out.", name, rows[start].line)
-    if not (rows := rows[start:]):
-        return Labelled([], [])
-    if place is not None:
-        header = rows[0].cells
-        body = (row for row in rows[1:] if row.cells != header)  # files that were joined repeat it
-        return _from_rows(_even(body, len(header), True, name), header, choose(header, wanted, name))
+def _without_header(rows: list[Row], name: str, wanted: Wanted) -> Labelled:
     rows = list(_even(rows, len(rows[0].cells), False, name))
     if _is_bimpm(rows) and not (wanted.texts or wanted.label) and wanted.sides != 1:
         return _from_rows(
             (Row(line, list(map(trees.unescaped, cells))) for line, cells in rows), [], Columns([1, 2], 0)
         )
-    return _from_rows(rows, [], _unnamed_columns(rows, wanted, name))
+    columns = _unnamed_columns(rows, wanted, name)
+    if not wanted.needs_label:
+        logger.warning("%s has no known header, so line %d is a text. If not, use --text-column.", name, rows[0].line)
+    return _from_rows(rows, [], columns)
+
+
+def _from_table(lines: list[str], name: str, wanted: Wanted) -> Labelled:
+    one_column = not wanted.needs_label and _is_one_column(lines, wanted)
+    every = tables.undelimited_rows(lines, name) if one_column else tables.delimited_rows(lines, name)
+    if not (rows := [row for row in every if row.filled]):
+        return Labelled([], [])
+    place = 0 if one_column else header_place(rows, wanted)
+    usual = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+    start = next(n for n, row in enumerate(rows) if len(row.cells) > 1 or usual == 1) if place is None else place
+    top, header = rows[start]
+    if start:
+        logger.warning("%s: the table starts at line %d, and what is above that is left out.", name, top)
+    if place is None:
+        found = _without_header(rows[start:], name, wanted)
+    else:  # files that were joined repeat the header
+        body = (row for row in rows[start + 1 :] if one_column or row.cells != header)
+        found = _from_rows(_even(body, len(header), True, name), header, choose(header, wanted, name))
+    return found._replace(rows=[row.line for row in every if row.line >= top + (place is not None)])
 
 
 def parse(lines: Iterable[str], name: str, wanted: Wanted, binary: bool = False) -> Labelled:
@@ -174,7 +164,7 @@ def parse(lines: Iterable[str], name: str, wanted: Wanted, binary: bool = False)
     first, everything = head[-1] if head else "", itertools.chain(head, lines)
     if tables.is_json_object(first):
         return _from_json(everything, name, wanted)
-    if re.match(r"\s*(\[\s*(\{|$)|\{\s*$)", first):
+    if tables.is_json_document(first):
         raise UserError(f"{name} is one JSON value over the whole file. Give JSON lines: one object on each line.")
     if trees.is_tree(first):
         if wanted.sides == 2 or wanted.texts or wanted.label:

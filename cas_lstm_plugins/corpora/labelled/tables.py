@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +11,8 @@ from typing import Any, NamedTuple
 
 from cas_lstm_plugins.corpora.text import MAX_LINE_BYTES
 from cas_lstm_plugins.errors import UserError
+
+logger = logging.getLogger(__name__)
 
 DELIMITERS = "\t;,|"  # in a tie, the one that text is least likely to hold
 _HEAD = 200
@@ -20,6 +23,10 @@ _DECLARED = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
 class Row(NamedTuple):
     line: int
     cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
 
 
 def _reader(lines: Iterable[str], delimiter: str, strict: bool) -> Any:
@@ -41,8 +48,8 @@ def _delimiter(lines: Sequence[str]) -> str:
 
 def _one_row_a_line(lines: Sequence[str]) -> list[Row] | None:
     """Tab-separated text often has bare quotes, which a CSV reader would pair up across rows and so lose those."""
-    rows = [Row(number, line.split("\t")) for number, line in enumerate(lines, 1) if line.strip()]
-    table = list(itertools.dropwhile(lambda row: len(row.cells) == 1, rows))
+    rows = [Row(number, line.split("\t")) for number, line in enumerate(lines, 1)]
+    table = list(itertools.dropwhile(lambda row: len(row.cells) == 1, (row for row in rows if row.filled)))
     if len({len(row.cells) for row in table}) != 1:
         return None
     if all(_QUOTED.fullmatch(cell) for row in table for cell in row.cells if cell.startswith('"')):
@@ -64,22 +71,40 @@ def _quoted_rows(lines: Sequence[str], delimiter: str, name: str) -> Iterator[Ro
         ) from None
 
 
+def _warn_of_swallowed_rows(rows: Sequence[Row], lines: Sequence[str], delimiter: str, name: str) -> None:
+    """Two stray quotes make one cell of all the rows between them. Its first line then looks like the other rows."""
+    long = {row.line: row for row in rows if any("\n" in cell for cell in row.cells)}
+    usual = {place for row in rows if row.line not in long for place in enumerate(row.cells)} if long else set()
+    for row in long.values():
+        alone = lines[row.line - 1].split(delimiter)
+        if len(alone) == len(row.cells) and (len(alone) == 1 or usual & {own for own in enumerate(alone) if own[1]}):
+            remedy = "If those are rows of their own, put that cell in quotes, and double each quote inside it."
+            logger.warning("%s, line %d: a quote opens a cell that runs over several lines. %s", name, row.line, remedy)
+            return
+
+
+def declares_delimiter(line: str) -> bool:
+    return bool(_DECLARED.fullmatch(line))
+
+
 def delimited_rows(lines: list[str], name: str) -> list[Row]:
-    """Every row that has anything in it, titles included."""
+    """Every row, titles and empty ones included."""
     if declared := _DECLARED.fullmatch(lines[0] if lines else ""):  # Excel's hint
         lines = ["", *lines[1:]]
     delimiter = declared[1] if declared else _delimiter(lines)
-    rows = (_one_row_a_line(lines) if delimiter == "\t" else None) or _quoted_rows(lines, delimiter, name)
-    return [row for row in rows if any(map(str.strip, row.cells))]
+    rows = (_one_row_a_line(lines) if delimiter == "\t" else None) or list(_quoted_rows(lines, delimiter, name))
+    _warn_of_swallowed_rows(rows, lines, delimiter, name)
+    return rows
 
 
-def undelimited_rows(lines: Sequence[str]) -> list[Row]:
+def undelimited_rows(lines: Sequence[str], name: str) -> list[Row]:
     """The rows of a table of one column."""
     try:
         rows = list(_quoted_rows(lines, "\x1f", ""))
     except UserError:  # its quotes are text
         rows = [Row(number, [line]) for number, line in enumerate(lines, 1)]
-    return [Row(line, [" ".join(cells)]) for line, cells in rows if any(map(str.strip, cells))]
+    _warn_of_swallowed_rows(rows, lines, "\x1f", name)
+    return [Row(line, [" ".join(cells)]) for line, cells in rows]
 
 
 def rough_cells(line: str) -> list[str]:
@@ -89,6 +114,11 @@ def rough_cells(line: str) -> list[str]:
 
 def is_json_object(line: str) -> bool:
     return bool(re.match(r'\s*\{\s*"', line))
+
+
+def is_json_document(line: str) -> bool:
+    """Whether this begins one value that takes the whole file."""
+    return bool(re.match(r"\s*(\[\s*(\{|$)|\{\s*$)", line))
 
 
 def json_records(lines: Iterable[str], name: str) -> Iterator[tuple[int, dict[str, Any]]]:

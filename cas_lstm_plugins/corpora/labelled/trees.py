@@ -4,14 +4,14 @@ import re
 
 from cas_lstm_plugins.errors import UserError
 
-_START = re.compile(r"\s*\([0-4] (\([0-4] .*|[^ ()]+)\)\s*")
+_START = re.compile(r"\s*\([0-4] (\([0-4] .*|[^ ()]+\)\s*)")
 _TOKEN = re.compile(r"\([0-4] |[()]|[^ \t()]+")  # a no-break space stays inside its word
 _ESCAPES = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}", "\\/": "/", "\\*": "*"}
 _ESCAPE = re.compile("|".join(map(re.escape, _ESCAPES)))
 
 
 def is_tree(line: str) -> bool:
-    return bool(_START.match(line))
+    return bool(_START.fullmatch(line))
 
 
 def unescaped(text: str) -> str:

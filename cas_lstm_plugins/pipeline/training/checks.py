@@ -125,6 +125,8 @@ def check_classifier(args: argparse.Namespace, data: Manifest) -> None:
 
     for component in ("task", "criterion"):
         _own(args, component)
+    if args.max_tokens:
+        raise UserError("A classifier's batches and schedule go by rows. Give --batch-size in place of --max-tokens.")
     check_classification(args, data, getattr(args, "embed_dim", model_config(args.arch).embed_dim))
 
 

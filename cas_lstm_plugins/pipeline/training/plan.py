@@ -175,17 +175,19 @@ def plan_training(request: Request) -> Plan:
     run = _existing_run(request, reference)
     resume = run_folder.latest(request.out) if run else None
 
-    # The stored flags, not today's preset: a run keeps the settings that it began with.
-    preset = architecture.preset_for(flags.values(asked))
-    settings = run["flags"] if run else flags.from_settings({**preset, **_EVERY_RUN})
-    if not run and not request.init_from:
-        settings |= flags.from_settings(suiting.model_options(data, architecture))
     origin = run and run.get("init_from")
     if request.init_from:
         if resume and origin != str(request.init_from.absolute()):
             raise UserError(f"{request.out} was not started from {request.init_from}. Choose another --out.")
         origin = str(request.init_from.absolute())
     parent = _parent(Path(origin), request, data) if origin and not resume else None
+    preset = architecture.preset_for((parent.config if parent else {}) | flags.values(asked))
+    # The stored flags, not today's preset: a run keeps the settings that it began with.
+    settings = run["flags"] if run else flags.from_settings({**preset, **_EVERY_RUN})
+    if not run and not request.init_from:
+        settings |= flags.from_settings(suiting.model_options(data, architecture))
+    if not resume and "--lr" not in asked and asked.get("--optimizer") not in (None, settings["--optimizer"]):
+        raise UserError(f"The preset's rate is for {settings['--optimizer'][0]}. Give --lr with another --optimizer.")
     if parent:
         inherited = flags.from_settings({key: value for key, value in parent.config.items() if key != "_name"})
         settings = inherited | settings
@@ -226,7 +228,10 @@ def plan_training(request: Request) -> Plan:
     if request.global_batch:
         settings |= flags.from_settings(batch_settings(request.global_batch, args))
     if not run:
-        settings = flags.from_settings(suiting.schedule(data, architecture, flags.values(settings))) | settings
+        given = flags.values(settings | limits)
+        settings = flags.from_settings(suiting.schedule(data, architecture, given)) | settings
+    else:
+        suiting.warn_of_restart(data, architecture, flags.values(settings | limits))
     # The stored settings describe an update on one device, so that a run can resume on any number.
     layout = choose_layout(request.machines, args.cpu)
     if layout.ranks > 1:
