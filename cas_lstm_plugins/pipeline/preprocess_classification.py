@@ -71,7 +71,7 @@ def _read(files: Mapping[str, Path], options: ClassificationOptions) -> tuple[di
     wanted, splits = Wanted(options.text_columns, options.label_column), {}
     for split in sorted(files, key=lambda split: split != "train"):
         name = name_of(files[split])
-        examples, columns = parse(read_lines(files[split], options.encoding), name, wanted, options.binary)
+        examples, columns, *_ = parse(read_lines(files[split], options.encoding), name, wanted, options.binary)
         if not examples:
             raise UserError(f"{name} has no examples. Check the file.")
         if split == "train":
