@@ -16,15 +16,26 @@ set -uo pipefail
 
 first=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 export ENDPOINT="$first:$((20000 + SLURM_JOB_ID % 10000))"
+STOPPED=$(mktemp -d)/stopped
+export STOPPED
+trap 'rm -r "${STOPPED%/*}"' EXIT
 
-# No machine leaves before the first has saved, so a bad exit on one can end them all.
-# shellcheck disable=SC2016 # each machine expands these for itself
-srun --kill-on-bad-exit=1 bash -c 'exec casctl train --nnodes "$SLURM_NNODES" --node-rank "$SLURM_NODEID" \
-  --rdzv-endpoint "$ENDPOINT" --rdzv-id "$SLURM_JOB_ID" "$@"' casctl "$@"
-status=$?
+# One machine's part. A run that SIGTERM stopped has saved, and must not count as a bad exit, which ends the others.
+# shellcheck disable=SC2317,SC2329 # srun calls it
+machine() {
+  casctl train --nnodes "$SLURM_NNODES" --node-rank "$SLURM_NODEID" --rdzv-endpoint "$ENDPOINT" \
+    --rdzv-id "$SLURM_JOB_ID" "$@" &
+  local child=$! status
+  trap 'kill -TERM "$child"' TERM
+  while kill -0 "$child" 2>/dev/null; do wait "$child"; done # a signal cuts a wait short
+  wait "$child"
+  status=$?
+  if ((status != 143)); then return "$status"; fi
+  if ((SLURM_NODEID == 0)); then touch "$STOPPED"; fi # this script runs on that machine too
+}
+srun --kill-on-bad-exit=1 bash -c "$(declare -f machine); machine \"\$@\"" casctl "$@" || exit
 
-# 143 is a run that SIGTERM stopped, saved. SLURM itself requeues a job that it pre-empts, and none that was cancelled.
-if ((status == 143)) && [[ $(squeue --noheader --jobs "$SLURM_JOB_ID" --format %T) == RUNNING ]]; then
+# SLURM itself requeues a job that it pre-empts, and none that was cancelled.
+if [[ -e $STOPPED && $(squeue --noheader --jobs "$SLURM_JOB_ID" --format %T) == RUNNING ]]; then
   scontrol requeue "$SLURM_JOB_ID"
 fi
-exit "$status"

@@ -23,6 +23,6 @@ def apply() -> None:
     half_precision.save_master_weights()
     numpy2.restore_compat_long()
     numpy2.widen_index_offsets()
-    ranks.agree_on_resuming()
+    ranks.agree_on_starting()
     ranks.follow_torchrun()
     ranks.label_batches()

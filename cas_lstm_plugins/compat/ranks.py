@@ -53,11 +53,32 @@ def label_batches() -> None:
     Trainer.train_step = train_step
 
 
-def agree_on_resuming() -> None:
-    """If only some ranks can see the checkpoint, fairseq's wait for each other for ever."""
+def _check_same_settings(trainer: Any) -> None:
+    cfg, pieces = trainer.cfg, getattr(getattr(trainer.task, "cfg", None), "batch_pieces", 1)
+    own = {
+        "batches, or numbers of processes": (
+            cfg.dataset.max_tokens,
+            cfg.dataset.batch_size,
+            list(cfg.optimization.update_freq),
+            pieces,
+        ),
+        "limits": (cfg.optimization.max_update, cfg.optimization.max_epoch, cfg.checkpoint.patience),
+        "seeds, rates or precisions": (cfg.common.seed, list(cfg.optimization.lr), cfg.common.fp16, cfg.common.bf16),
+        "models": sum(parameter.numel() for parameter in trainer.get_model().parameters()),
+    }
+    everyone: list[Any] = [None] * trainer.data_parallel_world_size
+    torch.distributed.all_gather_object(everyone, own, trainer.data_parallel_process_group)
+    if different := [name for name in own if any(other[name] != own[name] for other in everyone)]:
+        raise UserError(f"The machines have different {different[0]}. Give each the same options, with --processes.")
+
+
+def agree_on_starting() -> None:
+    """If their settings differ, or only some can see the checkpoint, fairseq's ranks wait for each other for ever."""
     stock = Trainer.load_checkpoint
 
     def load_checkpoint(self: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
+        if self.data_parallel_world_size > 1 and hasattr(self.task, "stop_rule"):
+            _check_same_settings(self)
         there = PathManager.isfile(filename)
         if all(on_any_rank([there, not there], self)):
             raise UserError(f"Only some machines can see {filename}. Keep the run in a folder that all of them share.")

@@ -40,12 +40,17 @@ def _patch(train: Any) -> None:
             return stock(cfg, trainer, task, epoch_itr, subsets, end_of_epoch)
         updates = trainer.get_num_updates()
         now = (cfg, updates, epoch_itr.epoch, end_of_epoch)
-        scheduled, saving = _is_scheduled(*now), _is_saving(*now)
+        scheduled, saving = _is_scheduled(*now) and updates != rule.last_validated, _is_saving(*now)
+        rule.last_validated = updates if scheduled else rule.last_validated
         last_epoch = end_of_epoch and epoch_itr.epoch == cfg.optimization.max_epoch
         started, hours = trainer._local_cumulative_training_time(), cfg.optimization.stop_time_hours
         rule.clock.updated(started)
         late = hours > 0 and rule.clock.must_stop(started, hours * 3600, scheduled, validation_size(trainer, *subsets))
         interrupted, late = on_any_rank([rule.interrupted, late], trainer)
+        if interrupted:
+            rule.interrupted = True
+            if not scheduled:  # the kill that follows a signal may not wait for the validation
+                train.checkpoint_utils.save_checkpoint(cfg.checkpoint, trainer, epoch_itr, None)
         if late:
             logger.info("stopping, to validate and save within the time limit")
             rule.hours_used_up = hours

@@ -58,6 +58,16 @@ def latest(run: Path) -> Saved | None:
     return next(reversed(all_saved(run)), None)
 
 
+def finish_saving(saved: Saved) -> None:
+    """Make the copies that a kill during a run's first save left out. `saved` is its `latest`."""
+    from fairseq.file_io import PathManager
+
+    best, last = (saved.path.with_name(CHECKPOINTS[which]) for which in ("best", "last"))
+    if not last.exists():
+        for copy in (best, last) if saved.best is not None and not best.exists() else (last,):
+            PathManager.copy(str(saved.path), str(copy), overwrite=True)
+
+
 def checkpoint_path(run: Path, which: str) -> Path:
     if which not in CHECKPOINTS:
         raise unknown_choice("checkpoint", which, CHECKPOINTS)

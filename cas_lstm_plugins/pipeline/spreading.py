@@ -1,11 +1,11 @@
 """Translating on several devices at once, with a process for each."""
 
+import contextlib
 import dataclasses
 import multiprocessing
-import os
 import signal
-from collections.abc import Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
@@ -16,13 +16,13 @@ from cas_lstm_plugins.corpora.symbols import Symbols
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline import loading
 from cas_lstm_plugins.pipeline.model_folder import ModelFolder
-from cas_lstm_plugins.processes import die_with
+from cas_lstm_plugins.processes import end_with_parent
 
 _own: list[Any] = []  # a worker's ensemble
 
 
-def _load(parent: int, threads: int, folders: Sequence[ModelFolder], device: str, length_limit: int | None) -> None:
-    die_with(parent)
+def _load(threads: int, folders: Sequence[ModelFolder], device: str, length_limit: int | None) -> None:
+    end_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     torch.set_num_threads(threads)
     _own.append(loading.load_ensemble(folders, device, length_limit))
@@ -32,11 +32,12 @@ def _call(method: str, *arguments: Any) -> Any:
     return getattr(_own[0], method)(*arguments)
 
 
-def _result(future: Future[Any], device: str) -> Any:
+@contextlib.contextmanager
+def _explaining_death(advice: str) -> Iterator[None]:
     try:
-        return future.result()
+        yield
     except BrokenProcessPool:
-        raise UserError(f"The process for {device} died, perhaps for lack of memory. Lower --batch-size.") from None
+        raise UserError(f"The process for one of the devices has died. {advice}") from None
 
 
 class Spread:
@@ -49,23 +50,22 @@ class Spread:
         light = [
             dataclasses.replace(own, vocabulary=Symbols("word", own.vocabulary.pieces[SPECIALS:])) for own in folders
         ]
-        loads = [
-            pool.submit(_load, os.getpid(), threads, light, device, length_limit) for pool, device in self._workers
-        ]
+        loads = [pool.submit(_load, threads, light, device, length_limit) for pool, device in self._workers]
         here = loading.load_ensemble(folders, "cpu", length_limit)
         self.most_tokens, self.output_limit = here.most_tokens, here.output_limit
-        for future, device in zip(loads, devices, strict=True):
-            _result(future, device)
+        with _explaining_death('A script must load the model under `if __name__ == "__main__":`; or memory ran out.'):
+            for future in loads:
+                future.result()
 
     def _dealt(self, method: str, items: Sequence[Any], lengths: list[int], *arguments: Any) -> list[Any]:
         order, count = sorted(range(len(items)), key=lengths.__getitem__), len(self._workers)
-        jobs = [
-            (order[n::count], pool.submit(_call, method, [items[k] for k in order[n::count]], *arguments), device)
-            for n, (pool, device) in enumerate(self._workers)
-        ]
-        found = {
-            k: own for share, future, device in jobs for k, own in zip(share, _result(future, device), strict=True)
-        }
+        shares = [order[n::count] for n in range(count)]
+        with _explaining_death("Memory may have run out: load the model again, and lower --batch-size."):
+            jobs = [
+                (share, pool.submit(_call, method, [items[k] for k in share], *arguments))
+                for share, (pool, _) in zip(shares, self._workers, strict=True)
+            ]
+            found = {k: own for share, future in jobs for k, own in zip(share, future.result(), strict=True)}
         return [found[k] for k in range(len(items))]
 
     def search(self, sources: Sequence[list[int]], beam: int, batch_size: int) -> list[list[tuple[list[int], float]]]:

@@ -18,6 +18,7 @@ class StopRule:
     clock: Clock = field(default_factory=Clock)
     interrupted: bool = False
     hours_used_up: float = 0.0  # the time limit, if that is what ends the run
+    last_validated: int = -1  # an update that overflows in fp16 leaves the count where it was
 
     def out_of_patience(self, score: float | None, checkpoint_config: Any) -> bool:
         """Record a scheduled validation, and say whether it was the last."""

@@ -105,9 +105,11 @@ class TrainingTask(FairseqTask):
         buffers = [(buffer, buffer.clone()) for buffer in model.buffers()] if filler else []
         try:
             loss, size, logged = super().train_step(sample, model, criterion, optimizer, update_num, filler)
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            if "out of memory" not in str(error):
+                raise
             # The trainer would skip the batch and carry on, which quietly trains on less data.
-            raise MemoryError(f"{error} Lower --max-tokens and raise --update-freq to match.") from error
+            raise MemoryError(f"{error} Use smaller batches, and raise --update-freq to match.") from error
         for buffer, before in buffers:
             buffer.copy_(before)
         return (loss, 0, {key: 0 * value for key, value in logged.items()}) if filler else (loss, size, logged)
@@ -121,6 +123,7 @@ class TrainingTask(FairseqTask):
             "best": self.stop_rule.best,
             "validations_since_best": self.stop_rule.validations_since_best,
             "closing_seconds": self.stop_rule.clock.closing,
+            "interrupted": self.stop_rule.interrupted,
             "hours_used_up": self.stop_rule.hours_used_up,
             "vocabulary": fingerprint(self.source_dictionary.symbols),
         }

@@ -9,6 +9,8 @@ import socket
 import subprocess
 import sys
 import time
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -18,7 +20,8 @@ import cas_lstm_plugins
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.files import sha256
 from cas_lstm_plugins.pipeline import run_folder
-from cas_lstm_plugins.pipeline.training.layout import Machines
+from cas_lstm_plugins.pipeline.training import programs
+from cas_lstm_plugins.pipeline.training.layout import Layout, Machines, batch_limit, batch_settings
 from cas_lstm_plugins.pipeline.training.plan import Request, plan_training
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="relies on Linux's signals and loopback")
@@ -57,14 +60,24 @@ def wait_until_training(run, launcher):
         time.sleep(0.05)
 
 
-def test_two_machines_train_one_model_and_a_signal_to_the_second_stops_both(start, copy):
+@pytest.fixture
+def meeting():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        meeting = ["--nnodes", 2, "--rdzv-endpoint", f"127.0.0.1:{probe.getsockname()[1]}", "--max-updates", 5000]
+        return ["--nnodes", 2, "--rdzv-endpoint", f"127.0.0.1:{probe.getsockname()[1]}", "--max-updates", 5000]
+
+
+def test_machines_that_disagree_are_refused(start, copy, meeting):
+    machines = [start(copy, *meeting, "--node-rank", rank, "--global-batch", 800 * (1 + rank)) for rank in (0, 1)]
+    for machine in machines:
+        assert machine.wait(120) == 1 and "different batches" in machine.stderr.read()
+
+
+def test_two_machines_train_one_model_and_a_signal_to_the_second_stops_both(start, copy, meeting):
     first, second = (start(copy, *meeting, "--node-rank", rank) for rank in (0, 1))
     wait_until_training(copy, first)
     second.terminate()
-    assert [first.wait(120), second.wait(120)] == [0, 128 + signal.SIGTERM], first.stderr.read()
+    assert [first.wait(120), second.wait(120)] == [128 + signal.SIGTERM] * 2, first.stderr.read()
     saved = run_folder.latest(copy)
     assert 10 <= saved.updates < 5000 and saved.config["distributed_training"]["distributed_world_size"] == 2
     assert saved.best < 9 and f"{saved.updates:,} updates" in first.stdout.read()
@@ -77,6 +90,14 @@ def test_a_rank_that_dies_ends_the_run_with_its_cause(start, copy):
     next(child for child in torchrun.children() if child.environ()["RANK"] == "1").kill()
     assert launcher.wait(120) == 1 and "Rank 1 was stopped by SIGKILL" in launcher.stderr.read()
     assert run_folder.latest(copy).updates >= 2
+
+
+def test_ranks_that_ignore_sigterm_are_ended_and_not_blamed():
+    rank = 'trap "" TERM; if [ $RANK = 1 ]; then sleep 1; exit 3; fi; exec sleep 1000'
+    options = [*Layout(Machines(), 2, False).torchrun_options(), "--no-python", "sh", "-c", rank]
+    environment = os.environ | {programs.PARENT: str(os.getpid())}
+    done = subprocess.run([*programs.command("launcher"), *options], env=environment, capture_output=True, text=True)
+    assert done.stderr.endswith("rank 1 ended with status 3\n")
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(start, copy):
@@ -109,6 +130,23 @@ def test_all_gpus_share_the_same_global_batch(monkeypatch, data, lm_data, tmp_pa
         "torchrun" if gpus > 1 else "fairseq-train"
     )
     assert "--batch-pieces" not in plan.manifest["flags"]
+    _, whole, _, *smaller = plan.smaller_batches.split()
+    advised = plan_training(
+        Request(request.data, arch, tmp_path, global_batch=int(whole), fairseq_flags=small + smaller)
+    )
+    assert advised.smaller_batches.split()[1] == whole and batch_limit(advised.args) < batch_limit(plan.args)
+
+
+@pytest.mark.parametrize("name", ["max_tokens", "batch_size"])
+def test_a_resumed_run_splits_its_global_batch_as_before(name):
+    for global_batch in range(1, 300):
+        args = Namespace(**{"max_tokens": None, "batch_size": None, name: 24}, update_freq=[2])
+        first = batch_settings(global_batch, args)
+        assert first[name] <= 24 and 0 <= global_batch - first[name] * first["update_freq"] < first["update_freq"]
+        assert (
+            batch_settings(global_batch, Namespace(**vars(args) | first | {"update_freq": [first["update_freq"]]}))
+            == first
+        )
 
 
 def test_refusals(monkeypatch, data, raw_run, tmp_path):
@@ -133,20 +171,26 @@ def test_refusals(monkeypatch, data, raw_run, tmp_path):
 
 def test_translation_over_two_devices_keeps_the_order(run, corpus):
     lines = [*corpus["test"][0].read_text(encoding="utf-8").splitlines(), "", "der Hund"]
-    spread, alone = cas_lstm_plugins.load(run, device="cpu,cpu"), cas_lstm_plugins.load(run)
+    with ThreadPoolExecutor(1) as thread:  # the workers must outlive it
+        spread, alone = thread.submit(cas_lstm_plugins.load, run, device="cpu,cpu").result(), cas_lstm_plugins.load(run)
     assert spread.translate(lines) == alone.translate(lines) and len(set(alone.translate(lines))) > 30
     assert spread.translate(lines[-1:]) == alone.translate(lines[-1:])
+    next(child for child in psutil.Process().children() if "spawn_main" in " ".join(child.cmdline())).kill()
+    for _ in range(2):
+        with pytest.raises(UserError, match="has died"):
+            spread.translate(lines)
 
 
 @pytest.mark.parametrize(
     ("status", "state", "requeued"), [(0, "RUNNING", 0), (1, "RUNNING", 0), (143, "RUNNING", 1), (143, "COMPLETING", 0)]
 )
 def test_the_slurm_template_requeues_only_a_run_that_ran_out_of_time(pytestconfig, tmp_path, status, state, requeued):
+    signalled = 'trap "sleep 0.2; exit 143" TERM; sleep 0.2; kill $PPID; while :; do sleep 0.05; done'
     stand_ins = {
         "scontrol": f'if [ "$1" = show ]; then printf "first\\nsecond\\n"; else echo "$@" >> {tmp_path}/calls; fi',
         "squeue": f"echo {state}",
-        "srun": 'shift; SLURM_NODEID=1 exec "$@"',
-        "casctl": f'printf "%s|" "$@" >> {tmp_path}/calls; exit {status}',
+        "srun": 'shift; SLURM_NODEID=0 exec "$@"',
+        "casctl": f'printf "%s|" "$@" >> {tmp_path}/calls; {signalled if status == 143 else f"exit {status}"}',
     }
     for name, script in stand_ins.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
@@ -158,5 +202,5 @@ def test_the_slurm_template_requeues_only_a_run_that_ran_out_of_time(pytestconfi
         "SLURM_JOB_NODELIST": "x",
     }
     done = subprocess.run(["bash", pytestconfig.rootpath / "recipes/train.sbatch", "my data", "--out", "run"], env=job)
-    expected = "train|--nnodes|2|--node-rank|1|--rdzv-endpoint|first:20007|--rdzv-id|7|my data|--out|run|"
-    assert done.returncode == status and (tmp_path / "calls").read_text() == expected + "requeue 7\n" * requeued
+    expected = "train|--nnodes|2|--node-rank|0|--rdzv-endpoint|first:20007|--rdzv-id|7|my data|--out|run|"
+    assert done.returncode == status % 143 and (tmp_path / "calls").read_text() == expected + "requeue 7\n" * requeued

@@ -116,15 +116,24 @@ def test_nan_stops_the_run_with_advice_and_keeps_the_checkpoint(fit, raw_run, tm
     assert read_manifest(copy, "run")["flags"] == read_manifest(raw_run, "run")["flags"]
 
 
-def test_lack_of_memory_is_not_an_error_that_the_trainer_skips(monkeypatch):
+@pytest.mark.parametrize("kind", [torch.OutOfMemoryError, RuntimeError])
+def test_lack_of_memory_is_not_an_error_that_the_trainer_skips(monkeypatch, kind):
     def exhausted(*arguments):
-        raise torch.OutOfMemoryError("CUDA out of memory.")
+        raise kind("CUDA error: out of memory")
 
     monkeypatch.setattr(FairseqTask, "train_step", exhausted)
     with pytest.raises(MemoryError) as caught:
         TrainingTask(None).train_step({}, None, None, None, 0)
-    assert "--max-tokens" in explain_failure(1, [f"MemoryError: {caught.value}"])
-    assert "too little memory" in explain_failure(-9, [])
+    assert "smaller batches: `these`" in explain_failure(1, [f"MemoryError: {caught.value}"], "these")
+    assert "too little memory: try `these`" in explain_failure(-9, [], "these")
+
+
+def test_a_kill_in_the_first_save_costs_no_best_checkpoint(fit, raw_run, tmp_path):
+    copy = shutil.copytree(raw_run, tmp_path / "run")
+    (copy / "checkpoint_best.pt").unlink()
+    (copy / "checkpoint_last.pt").rename(copy / "checkpoint1.pt")
+    assert not fit(copy, max_updates=2).trained
+    assert len({path.read_bytes() for path in (copy / f"checkpoint{end}.pt" for end in ("1", "_best", "_last"))}) == 1
 
 
 def test_a_run_is_never_overwritten(fit, raw_run, data, other_data, tmp_path):

@@ -4,12 +4,13 @@ import json
 import math
 import re
 import signal
-from collections.abc import Iterable
 from typing import Any
 
 Event = dict[str, Any]
 
+TRAINING_BEGINS = "Start iterating over samples"  # by then a trainer saves before it obeys a signal
 _RECORD = re.compile(r".*? \| INFO \| (\S+) \| (\{\"epoch\": .*\})$")
+_WARNING = re.compile(r".*? \| WARNING \| cas_lstm_plugins\.\S+ \| (.*)")
 _RANK_ENDED = re.compile(r"rank (\d+) ended with status (-?\d+)")
 _ERROR = re.compile(r"(?:\[rank\d+\]: )?([\w.]*(Error|Exception)\b.*)")
 _LOST_PEER = re.compile(r"Connection (closed|reset)|Broken pipe|DistNetworkError|DistStoreError|remote process exited")
@@ -30,7 +31,7 @@ _ADVICE = {
         "A checkpoint could not be written: the disk is full. Free some space and run again."
     ),
     r"MemoryError|out of memory|can't allocate memory": (
-        "Training ran out of memory. Run again with smaller batches: `-- --max-tokens N --update-freq K`."
+        "Training ran out of memory. Run again with smaller batches: `{smaller_batches}`."
     ),
 }
 
@@ -55,22 +56,22 @@ def parse_event(line: str) -> Event | None:
     return event
 
 
-def is_diagnosed(last_lines: Iterable[str]) -> bool:
-    """Whether the output shows one of the failures for which there is advice."""
-    return any(re.search(pattern, line) for line in last_lines for pattern in _ADVICE)
+def own_warning(line: str) -> str | None:
+    """The text of a warning from this package, such as that of a back end that fell back."""
+    return match[1] if (match := _WARNING.match(line)) else None
 
 
-def explain_failure(status: int, last_lines: list[str]) -> str:
+def explain_failure(status: int, last_lines: list[str], smaller_batches: str) -> str:
     """The cause and the remedy, from the exit status and the end of the output."""
     for pattern, advice in _ADVICE.items():
         if any(re.search(pattern, line) for line in last_lines):
-            return advice
+            return advice.format(smaller_batches=smaller_batches)
     who = "The trainer"
     if ranks := [match for line in last_lines if (match := _RANK_ENDED.match(line))]:
         who, status = f"Rank {ranks[-1][1]}", int(ranks[-1][2])
     if status < 0:
         name = signal.Signals(-status).name
-        hint = " That often means too little memory: try `-- --max-tokens N` with less." if name == "SIGKILL" else ""
+        hint = f" That often means too little memory: try `{smaller_batches}`." if name == "SIGKILL" else ""
         return f"{who} was stopped by {name}.{hint}"
     errors = [match[1] for line in last_lines if (match := _ERROR.match(line))]
     causes = [error for error in errors if not _LOST_PEER.search(error)]

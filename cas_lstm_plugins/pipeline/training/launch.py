@@ -4,6 +4,7 @@ import collections
 import contextlib
 import datetime
 import json
+import logging
 import os
 import shutil
 import signal
@@ -21,8 +22,10 @@ from cas_lstm_plugins.files import is_vacant, whole_file, whole_folder
 from cas_lstm_plugins.pipeline import data_folder, run_folder
 from cas_lstm_plugins.pipeline.environment import versions
 from cas_lstm_plugins.pipeline.training import programs
-from cas_lstm_plugins.pipeline.training.events import Event, explain_failure, is_diagnosed, parse_event
+from cas_lstm_plugins.pipeline.training.events import TRAINING_BEGINS, Event, explain_failure, own_warning, parse_event
 from cas_lstm_plugins.pipeline.training.plan import Plan
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,7 @@ def _run_trainers(plan: Plan, on_line: Callable[[str], None]) -> int | None:
     own = {"LOGLEVEL": "INFO", "PYTHONIOENCODING": "utf-8", programs.PARENT: str(os.getpid())}
     last_lines: collections.deque[str] = collections.deque(maxlen=100 * layout.processes)
     received: list[int] = []
+    began = False
     with (
         subprocess.Popen(
             command,
@@ -105,13 +109,16 @@ def _run_trainers(plan: Plan, on_line: Callable[[str], None]) -> int | None:
         try:
             for line in trainer.stdout or ():
                 last_lines.append(line)
+                began = began or TRAINING_BEGINS in line
+                if warning := own_warning(line):
+                    logger.warning("%s", warning)
                 on_line(line)
             trainer.wait()
         finally:
             trainer.kill()
     # A signal may end a trainer that is still starting. That is no failure, but a last save that failed is one.
-    if trainer.returncode and (not received or is_diagnosed(last_lines)):
-        raise UserError(explain_failure(trainer.returncode, list(last_lines)))
+    if trainer.returncode and (not received or (began and signal.SIGINT not in received[1:])):
+        raise UserError(explain_failure(trainer.returncode, list(last_lines), plan.smaller_batches))
     return received[0] if received else None
 
 
@@ -162,6 +169,8 @@ def train(plan: Plan, on_event: Callable[[Event], None] = lambda event: None) ->
         moved_on = (saved and saved.updates) != (plan.resume and plan.resume.updates)
         if moved_on or (stored["arch"], stored["vocabulary"]) != (plan.manifest["arch"], plan.manifest["vocabulary"]):
             raise UserError(f"Another `casctl train` has just changed {run}. Run this command again.")
+        if saved:
+            run_folder.finish_saving(saved)
         if saved and (limit := plan.limit_reached(saved)):
             return Outcome(saved, limit, trained=False)
         _record_start(plan)
@@ -175,4 +184,7 @@ def train(plan: Plan, on_event: Callable[[Event], None] = lambda event: None) ->
         saved = run_folder.latest(run)
         if not saved and not stopped_by:
             raise UserError(f"fairseq-train ended before it saved anything. See {run / run_folder.LOG} for the reason.")
-        return Outcome(saved, plan.limit_reached(saved) if saved else None, signal=stopped_by)
+        limit = plan.limit_reached(saved) if saved else None
+        if saved and not limit and saved.task_state.get("interrupted"):  # the signal may have gone to another machine
+            stopped_by = stopped_by or signal.SIGTERM
+        return Outcome(saved, limit, signal=stopped_by)

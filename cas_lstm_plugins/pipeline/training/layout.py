@@ -1,6 +1,7 @@
 """Where a run's work goes: processes, machines, and each one's share of an update."""
 
 import argparse
+import logging
 import math
 import os
 import re
@@ -8,6 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
+
+logger = logging.getLogger(__name__)
 
 PRECISIONS = ("fp32", "bf16", "fp16")
 
@@ -94,13 +97,27 @@ def choose_layout(machines: Machines, cpu: bool) -> Layout:
     return Layout(machines, machines.processes or max(gpus, 1), bool(gpus))
 
 
+def batch_limit(args: argparse.Namespace) -> tuple[str, int]:
+    """The option that sizes a batch, and its value."""
+    return ("batch_size", args.batch_size) if args.batch_size else ("max_tokens", args.max_tokens or 0)
+
+
 def batch_settings(global_batch: int, args: argparse.Namespace) -> dict[str, int]:
-    """`global_batch` as equal batches that are no larger than those in `args`."""
-    name, most = ("batch_size", args.batch_size) if args.batch_size else ("max_tokens", args.max_tokens)
-    count = math.ceil(global_batch / max(most or global_batch, 1))
-    while name == "batch_size" and global_batch % count:  # a number of rows is met exactly
+    """`global_batch` as equal batches that are no larger than those in `args`. Applying it again changes nothing."""
+    name, most = batch_limit(args)
+    count = args.update_freq[0]
+    if count < 1 or global_batch // count != most:
+        count = math.ceil(global_batch / max(most or global_batch, 1))
+    if name == "max_tokens":
+        return {name: global_batch // count, "update_freq": count}
+    while global_batch % count:  # a number of rows is met exactly
         count += 1
-    return {name: global_batch // count, "update_freq": count}
+    if count > 1 and 2 * (global_batch // count) < most:
+        logger.warning(
+            "%d rows divide only into batches of %d, which is slow. Choose a multiple of %d.",
+            *(global_batch, global_batch // count, most),
+        )
+    return {name: global_batch // count, "update_freq": count, "required_batch_size_multiple": 1}
 
 
 def precision_settings(precision: str) -> dict[str, bool]:

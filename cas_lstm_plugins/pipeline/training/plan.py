@@ -19,6 +19,7 @@ from cas_lstm_plugins.pipeline.training.flags import Flags
 from cas_lstm_plugins.pipeline.training.layout import (
     Layout,
     Machines,
+    batch_limit,
     batch_settings,
     choose_layout,
     precision_settings,
@@ -77,6 +78,13 @@ class Plan:
     def command(self) -> str:
         launcher = ["torchrun", *self.layout.torchrun_options(), "--no-python"] if self.layout.ranks > 1 else []
         return shlex.join([*launcher, "fairseq-train", *self.words])
+
+    @property
+    def smaller_batches(self) -> str:
+        """Options that make the same updates in less memory."""
+        (name, size), args = batch_limit(self.args), self.args
+        whole = size * args.update_freq[0] * self.layout.ranks // getattr(args, "batch_pieces", 1)
+        return f"--global-batch {self.request.global_batch or whole} -- --{name.replace('_', '-')} {max(size // 2, 1)}"
 
     def limit_reached(self, saved: run_folder.Saved) -> str | None:
         """The option that ends training at this checkpoint, if one does."""

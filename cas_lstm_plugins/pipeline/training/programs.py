@@ -1,6 +1,7 @@
 """The two programs that `launch` starts: a trainer, and torchrun, which starts several of those."""
 
 import contextlib
+import functools
 import os
 import signal
 import sys
@@ -28,7 +29,7 @@ def trainer() -> None:
 
 
 def launcher() -> None:
-    """torchrun, except that a signal only asks the trainers to stop. torchrun would kill them 30 seconds later."""
+    """torchrun, except that a signal only asks the trainers to stop, and the failure of one ends the rest at once."""
     die_with(int(os.environ[PARENT]))
     os.environ[PARENT] = str(os.getpid())
     import psutil
@@ -43,14 +44,18 @@ def launcher() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, pass_on)
     from torch.distributed import run
+    from torch.distributed.elastic.multiprocessing.api import SubprocessContext
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
+    # Ranks that wait in NCCL cannot act on SIGTERM, and torchrun's later SIGKILL would look like the cause.
+    close = functools.partialmethod(SubprocessContext.close, death_sig=signal.SIGUSR2)
+    SubprocessContext.close = close  # type: ignore[method-assign, assignment]
     try:
         run.run(run.parse_args(["--signals-to-handle", "SIGHUP,SIGQUIT", *sys.argv[1:]]))
     except ChildFailedError as error:
         # A rank that was killed takes the others down, and may be noticed after them.
-        killed = [
-            (rank, own) for rank, own in error.failures.items() if own.exitcode < 0 and own.exitcode != -signal.SIGTERM
-        ]
-        rank, failure = min(killed, key=lambda pair: pair[1].timestamp, default=error.get_first_failure())
-        sys.exit(f"rank {rank} ended with status {failure.exitcode}")
+        *_, rank, status = min(
+            (own.exitcode == -signal.SIGUSR2, own.exitcode > 0, own.timestamp, rank, own.exitcode)
+            for rank, own in error.failures.items()
+        )
+        sys.exit(f"rank {rank} ended with status {status}")
