@@ -1,17 +1,15 @@
-"""The stack operators against one transformer layer: forward plus backward, float32. Exits 1 if a target is missed."""
+"""The stack operators against one transformer layer."""
 
 import argparse
-import sys
 from collections.abc import Callable
 
 import torch
-from timing import machine, median_seconds
 
+from benchmarks.timing import median_seconds
 from cas_lstm_plugins.ops import nondeterministic_stack, superposition_stack
-from cas_lstm_plugins.ops.backends import choose_backend
 
 STATES = SYMBOLS = 3
-TARGETS = {(16, 25): 0.4, (8, 50): 1.0}
+TARGETS = {(16, 25): 0.4, (8, 50): 1.0}  # on the CPU; a GPU's target is for the whole transformer
 WIDE, WIDE_TARGET = 256, 1.5
 LENGTHS = (16, 32, 64, 128, 256, 512)
 
@@ -22,56 +20,42 @@ def differentiated(function: Callable[..., torch.Tensor], *inputs: torch.Tensor,
     return lambda: torch.autograd.grad(function(*inputs), leaves, d_output)
 
 
-def layer(batch: int, steps: int) -> Callable[[], object]:
-    module = torch.nn.TransformerEncoderLayer(256, 8, 1024, batch_first=True)
-    return differentiated(module, torch.randn(batch, steps, 256), parameters=list(module.parameters()))
+def layer(batch: int, steps: int, args: argparse.Namespace) -> Callable[[], object]:
+    module = torch.nn.TransformerEncoderLayer(256, 8, 1024, batch_first=True, device=args.device)
+    return differentiated(
+        module, torch.randn(batch, steps, 256, device=args.device), parameters=list(module.parameters())
+    )
 
 
-def nondeterministic(batch: int, steps: int, width: int, backend: str) -> Callable[[], object]:
-    actions = torch.randn(batch, steps, STATES, SYMBOLS, STATES * (2 * SYMBOLS + 1))
-    inputs = (actions, torch.randn(batch, steps, width), torch.randn(width))
-    return differentiated(lambda *given: nondeterministic_stack(*given, backend=backend), *inputs)
+def nondeterministic(batch: int, steps: int, width: int, args: argparse.Namespace) -> Callable[[], object]:
+    shapes = [(batch, steps, STATES, SYMBOLS, STATES * (2 * SYMBOLS + 1)), (batch, steps, width), (width,)]
+    inputs = (torch.randn(shape, device=args.device) for shape in shapes)
+    return differentiated(lambda *given: nondeterministic_stack(*given, backend=args.backend), *inputs)
 
 
-def superposition(batch: int, steps: int, width: int, backend: str) -> Callable[[], object]:
-    inputs = (torch.randn(batch, steps, 3).softmax(2), torch.randn(batch, steps, width))
-    return differentiated(lambda *given: superposition_stack(*given, backend=backend), *inputs)
+def superposition(batch: int, steps: int, width: int, args: argparse.Namespace) -> Callable[[], object]:
+    logits, values = (torch.randn(batch, steps, size, device=args.device) for size in (3, width))
+    return differentiated(lambda *given: superposition_stack(*given, backend=args.backend), logits.softmax(2), values)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", type=torch.device, default="cpu")
-    parser.add_argument("--backend", default="auto")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=100)
-    parser.add_argument("--longest", type=int, default=LENGTHS[-1], help="where the table of growth ends")
-    args = parser.parse_args()
-    torch.set_num_threads(args.threads)
-    torch.set_default_device(None if args.device.type == "cpu" else args.device)
-    torch.manual_seed(0)
-    print(f"{machine()}, {args.device}, back end {choose_backend(args.backend, args.device)}\n")
+def against_a_layer(args: argparse.Namespace) -> bool:
     print(f"| (B, n) | Layer | Stack, m = 10 | Ratio | Target | m = {WIDE} | Ratio to m = 10 | Target |\n{'|---' * 8}|")
-    missed = False
+    missed, on_cpu = False, args.device.type == "cpu"
     for shape, target in TARGETS.items():
-        works = [layer(*shape), *(nondeterministic(*shape, width, args.backend) for width in (10, WIDE))]
-        theirs, narrow, wide = (1e3 * seconds for seconds in median_seconds(works, args.repeats))
+        works = [layer(*shape, args), *(nondeterministic(*shape, width, args) for width in (10, WIDE))]
+        theirs, narrow, wide = (1e3 * seconds for seconds in median_seconds(works, args.repeats or 100))
         print(
-            f"| {shape} | {theirs:.1f} ms | {narrow:.2f} ms | {narrow / theirs:.2f} | {target} "
+            f"| {shape} | {theirs:.1f} ms | {narrow:.2f} ms | {narrow / theirs:.2f} | {target if on_cpu else ''} "
             f"| {wide:.2f} ms | {wide / narrow:.2f} | {WIDE_TARGET} |"
         )
-        missed |= narrow / theirs > target or wide / narrow > WIDE_TARGET
+        missed |= (on_cpu and narrow / theirs > target) or wide / narrow > WIDE_TARGET
+    return missed
 
-    print(f"\n| n, with B = 2 | Layer | Nondeterministic, m = 10 | Superposition, m = 511 |\n{'|---' * 4}|")
+
+def growth(args: argparse.Namespace) -> bool:
+    print(f"| n, with B = 2 | Layer | Nondeterministic, m = 10 | Superposition, m = 511 |\n{'|---' * 4}|")
     for steps in (length for length in LENGTHS if length <= args.longest):
-        works = [
-            layer(2, steps),
-            nondeterministic(2, steps, 10, args.backend),
-            superposition(2, steps, 511, args.backend),
-        ]
-        seconds = median_seconds(works, max(3, args.repeats * 16 // steps), warmup=1)
+        works = [layer(2, steps, args), nondeterministic(2, steps, 10, args), superposition(2, steps, 511, args)]
+        seconds = median_seconds(works, args.repeats or max(3, 1600 // steps), warmup=1)
         print(f"| {steps} | {' | '.join(f'{1e3 * part:,.1f} ms' for part in seconds)} |")
-    return int(missed)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    return False

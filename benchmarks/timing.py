@@ -22,9 +22,11 @@ def median_seconds(works: list[Callable[[], object]], repeats: int, warmup: int 
     return [statistics.median(record[warmup:]) for record in times]
 
 
-def machine() -> str:
+def machine(gpu: bool | None = None) -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     name = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.processor())
     capability = torch.backends.cpu.get_cpu_capability()
+    if torch.cuda.is_available() if gpu is None else gpu:
+        name = f"{torch.cuda.get_device_name()} with {name}"
     return f"{name} ({capability}), {torch.get_num_threads()} threads, torch {torch.__version__}"

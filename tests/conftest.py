@@ -1,25 +1,55 @@
-import itertools
+"""What every test shares. With this, those in ops/ need torch, numpy, pytest and hypothesis, and nothing else."""
+
+import importlib.util
 import os
-from argparse import Namespace
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
 
-import cas_lstm_plugins
-from cas_lstm_plugins.corpora import verb_final
-from cas_lstm_plugins.corpora.symbols import Symbols
-from cas_lstm_plugins.pipeline.loading import fairseq_dictionary
-from cas_lstm_plugins.pipeline.preprocess import Options, preprocess_translation
-from cas_lstm_plugins.pipeline.preprocess_lm import preprocess_lm
-from cas_lstm_plugins.pipeline.training.launch import train
-from cas_lstm_plugins.pipeline.training.plan import Request, plan_training
-
-cas_lstm_plugins.register()
+from cas_lstm_plugins.ops.backends import usable_backends
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", type=torch.device, default="cpu", help="where the operators' tests run")
+
+
+def pytest_configure(config):
+    if config.getoption("device").type == "cpu":
+        os.environ["TRITON_INTERPRET"] = "1"
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for `poisoned_buffers`
+    if importlib.util.find_spec("fairseq"):  # only now: it imports Triton, which reads that variable once
+        config.pluginmanager.import_plugin("trained")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leaves out the back ends that cannot run, and on the CPU all but the short cases of Triton's interpreter."""
+    usable = {*usable_backends(config.getoption("device")), None}
+    slow = config.getoption("device").type == "cpu" and os.environ.get("CAS_BACKEND") != "triton"
+
+    def wanted(item):
+        backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        if backend == "triton" and slow and not item.get_closest_marker("short"):
+            return False
+        return backend in usable
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
+
+
+@pytest.fixture
+def device(pytestconfig):
+    """Makes --device the default one, with full float32 precision."""
+    device = pytestconfig.getoption("device")
+    if device.type == "cpu":
+        yield device
+        return
+    with device, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield torch.empty(0).device
 
 
 @pytest.fixture(autouse=True)
@@ -41,102 +71,3 @@ def poisoned_buffers():
     torch.use_deterministic_algorithms(True)
     yield
     torch.use_deterministic_algorithms(False)
-
-
-@pytest.fixture(scope="session")
-def write_pairs():
-    def write(prefix, pairs):
-        paths = prefix.with_suffix(".de"), prefix.with_suffix(".en")
-        for path, lines in zip(paths, zip(*pairs, strict=True), strict=True):
-            path.write_bytes("".join(f"{line}\n" for line in lines).encode())
-        return paths
-
-    return write
-
-
-@pytest.fixture(scope="session")
-def corpus(tmp_path_factory, write_pairs):
-    """(source, target) files by split: sentences with no relative clause, which are quick to learn."""
-    folder = tmp_path_factory.mktemp("corpus")
-    pairs = (pair for pair in verb_final.sentence_pairs() if pair[0].count(",") == 1)
-    sizes = {"train": 1500, "valid": 40, "test": 40}
-    return {split: write_pairs(folder / split, itertools.islice(pairs, size)) for split, size in sizes.items()}
-
-
-@pytest.fixture(scope="session")
-def data(corpus, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("data") / "with space, é"
-    preprocess_translation(corpus, folder, Options(vocab_size=700))
-    return folder
-
-
-@pytest.fixture(scope="session")
-def fit(data):
-    """Trains as `casctl train` does. Words after the folder are fairseq flags."""
-
-    def fit(out, *flags, data=data, arch="cas_lstm_tiny", **options):
-        return train(plan_training(Request(data, arch, out, fairseq_flags=flags, **options)))
-
-    return fit
-
-
-@pytest.fixture(scope="session")
-def run(fit, tmp_path_factory):
-    """A run that has learnt the corpus. Tests copy it before they change it."""
-    folder = tmp_path_factory.mktemp("run") / "Tom's rün"
-    fit(folder, "--max-tokens", "400", max_epochs=12, patience=0)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def lm_data(corpus, tmp_path_factory):
-    """The corpus's English side, by words."""
-    folder = tmp_path_factory.mktemp("data") / "lm"
-    preprocess_lm({split: paths[1] for split, paths in corpus.items()}, folder)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def lm_run(fit, lm_data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("run") / "lm"
-    fit(folder, data=lm_data, arch="stack_transformer_lm_tiny", max_epochs=8)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def stack_run(fit, tmp_path_factory):
-    """A stack transformer that has begun to translate the corpus."""
-    folder = tmp_path_factory.mktemp("run") / "stack"
-    fit(folder, "--max-tokens", "400", "--length-limit", "40", arch="stack_transformer_tiny", max_epochs=8)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def raw_run(fit, tmp_path_factory):
-    """A run that has learnt next to nothing, and so rambles and misspells."""
-    folder = tmp_path_factory.mktemp("run") / "raw"
-    fit(folder, "--decoder-cell", "lstm", max_updates=2)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def stream_run(fit, lm_data, tmp_path_factory):
-    """A Mogrifier that has averaged its weights from update 121, in its second epoch."""
-    folder = tmp_path_factory.mktemp("run") / "stream"
-    flags = ["--average-after", "120", "--average-patience", "0", "--valid-streams", "1", "--l2-penalty", "1e-4"]
-    fit(folder, *flags, data=lm_data, arch="mogrifier_lm_tiny", max_updates=150)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def build():
-    """An architecture's model, for a dictionary of `words` besides the special symbols."""
-    from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY
-
-    def build(arch, words=16, task=None, **options):
-        dictionary, args = fairseq_dictionary(Symbols("word", map(str, range(words)))), Namespace(**options)
-        ARCH_CONFIG_REGISTRY[arch](args)
-        task = Namespace(source_dictionary=dictionary, target_dictionary=dictionary, **task or {})
-        return ARCH_MODEL_REGISTRY[arch].build_model(args, task)
-
-    return build

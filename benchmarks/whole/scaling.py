@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from timing import machine
+from benchmarks.timing import machine
 
 
 def measure(*words: object) -> tuple[float, float]:

@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 import torch
-from timing import machine, median_seconds
-from trainers import build_trainer, training_words
 
+from benchmarks.timing import machine, median_seconds
+from benchmarks.whole.trainers import build_trainer, training_words
 from cas_lstm_plugins.ops.stack import KINDS
 
 ARCH = "stack_transformer_europarl_240"
@@ -37,7 +37,7 @@ def main() -> int:
     for n in range(args.batches):
         batch = pairs.collater([pairs[row] for row in order[(2 * n + 1) * len(order) // (2 * args.batches)].tolist()])
         lengths.append(length := batch["target"].size(1) - 1)
-        works = []
+        batch, works = trainers["none"]._prepare_sample(batch)[0], []  # on the models' device
         for models in ([trainer.get_model()] for trainer in trainers.values()):
             generator = SequenceGenerator(models, task.target_dictionary, BEAM, max_len_b=length, min_len=length)
             works.append(functools.partial(generator.generate, models, batch))

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from timing import machine
-from trainers import build_trainer, train_in_turn, training_words
 
+from benchmarks.timing import machine
+from benchmarks.whole.trainers import build_trainer, train_in_turn, training_words
 from cas_lstm_plugins.ops.stack import KINDS
 
 ARCH = "stack_transformer_lm_ptb"
@@ -32,6 +32,8 @@ def peak_megabytes(data: Path, stack: str, threads: int) -> float:
     batches = list(trainer.get_train_iterator(1).next_epoch_itr())
     longest = sorted(batches, key=lambda batch: batch["target"].size(1))[-10:]
     train_in_turn({stack: trainer}, batches[:40] + longest)
+    if trainer.cuda:
+        return torch.cuda.max_memory_allocated() / 1e6
     # Unlike getrusage, this starts afresh in a new process.
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3
 

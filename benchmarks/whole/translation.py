@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 import torch
-from timing import machine
-from trainers import build_trainer, train_in_turn, training_words
 
+from benchmarks.timing import machine
+from benchmarks.whole.trainers import build_trainer, train_in_turn, training_words
 from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.pipeline.training import flags
 

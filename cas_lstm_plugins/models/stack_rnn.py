@@ -71,7 +71,7 @@ class StackRNNDecoder(FairseqIncrementalDecoder):
         zeros = widened(self.output.weight.new_zeros(batch, self.config.hidden_size))
         bottom = None if self.bottom is None else widened(self.bottom).sigmoid().expand(batch, -1)
         reading = zeros[:, :0] if bottom is None else bottom
-        stack = None if self.config.stack == "none" else StackState(self.config.stack, zeros.device, bottom)
+        stack = None if self.config.stack == "none" else StackState(bottom)
         return _Memory((zeros, zeros), F.pad(reading, (0, self._reading_size - reading.size(1))), stack)
 
     def _read(self, tokens: Tensor, memory: _Memory) -> list[Tensor]:

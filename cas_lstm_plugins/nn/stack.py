@@ -76,15 +76,20 @@ class RecurrentStack(nn.Module):
     def forward(self, x: Tensor, states: Sequence[State], batch_sizes: Sequence[int]) -> tuple[Tensor, list[State]]:
         """Packed x [N, m] and each layer's initial (h, c) [B, d] -> output [N, d] and each layer's (h, c) [N, d].
 
-        State dropout draws one mask for each layer and sequence, for the whole call.
+        Read c only at each sequence's last step. State dropout draws one mask for each layer and sequence.
         """
+
+        layers = self._weights()
 
         def over_sequence(weights: recurrent.LayerWeights) -> recurrent.Step:
             dropping = self.training and self.state_dropout
             mask = dropout(torch.ones_like(widened(states[0][0])), self.state_dropout, True) if dropping else None
-            return lambda x, below, state: recurrent.scan(x, below, state, weights, batch_sizes, self.backend, mask)
+            cells_go_up = layers[-1].mix is not None
+            return lambda x, below, state: recurrent.scan(
+                x, below, state, weights, batch_sizes, self.backend, mask, cells_go_up
+            )
 
-        return self._climb(x, states, [over_sequence(weights) for weights in self._weights()])
+        return self._climb(x, states, [over_sequence(weights) for weights in layers])
 
     def stepper(self, steps: int, rows: int) -> Callable[[Tensor, Sequence[State]], tuple[Tensor, list[State]]]:
         """`forward` for one step at a time, with N = B = `rows`, good for `steps` calls. No state dropout."""

@@ -99,7 +99,7 @@ class StackAttention(nn.Module):
         A state is advanced in place. There is no padding here.
         """
         self._check(x, x.size(1) + (state.steps if state else 0))
-        state = state or StackState(self.stack, x.device, self._bottoms(len(x)), self.backend)
+        state = state or StackState(self._bottoms(len(x)), self.backend)
         return self._merge(state.advance(*self._project(x))[0], x), state
 
     def reorder(self, state: StackState, order: Tensor) -> None:
@@ -121,7 +121,7 @@ class StackAttention(nn.Module):
             self._check(x, x.size(1) if mask is None else int((mask == 0).sum(-1).max()))
         if mask is not None and self.heads > 1:
             mask = mask.repeat_interleave(self.heads, dim=0)
-        return run_stack(self.stack, *self._project(x), self._bottoms(len(x)), mask, weigh, self.backend)
+        return run_stack(*self._project(x), self._bottoms(len(x)), mask, weigh, self.backend)
 
     def _project(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Actions [BH, n, ...] and values [BH, n, m], in at least float32: exp() soon overflows in half precision."""

@@ -88,10 +88,10 @@ class StackedLSTM(nn.Module):
         if hx is None:
             zeros = x.new_zeros(self.num_layers * count, sizes[0], self.hidden_size)
             hx = (zeros, zeros)
-        initial, last = list(zip(*hx, strict=True)), last_rows(batch_sizes).to(x.device)
+        initial, last = list(zip(*hx, strict=True)), last_rows(batch_sizes).to(x.device, non_blocking=True)
         output, layers = self.directions[0](x, initial[::count], sizes)
         if self.bidirectional:
-            mirror = mirrored_rows(batch_sizes).to(x.device)
+            mirror = mirrored_rows(batch_sizes).to(x.device, non_blocking=True)
             backward, backward_layers = self.directions[1](x.index_select(0, mirror), initial[1::2], sizes)
             output = torch.cat([output, backward.index_select(0, mirror)], dim=1)
             layers = [layer for pair in zip(layers, backward_layers, strict=True) for layer in pair]

@@ -2,14 +2,16 @@
 
 import functools
 import importlib
+import importlib.util
 import logging
 import os
 
 import torch
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
+from cas_lstm_plugins.ops.trials import Trial, fault, passes
 
-BACKENDS = ("numba", "torch", "reference")
+BACKENDS = ("triton", "numba", "torch", "reference")
 logger = logging.getLogger(__name__)
 
 
@@ -23,15 +25,47 @@ def _numba_works() -> bool:
     return True
 
 
-def choose_backend(requested: str, device: torch.device) -> str:
-    """One of `BACKENDS`. `CAS_BACKEND` replaces "auto"; a back end that was asked for by name runs or raises."""
+@functools.cache
+def _has_triton() -> bool:
+    return importlib.util.find_spec("triton") is not None
+
+
+def _best(device: torch.device, trial: Trial | None) -> str:
+    if device.type == "cpu" and _numba_works():
+        return "numba"
+    if device.type == "cuda" and _has_triton() and (trial is None or passes(trial, "triton", device)):
+        return "triton"
+    return "torch"
+
+
+def _obstacle(name: str, device: torch.device) -> str | None:
+    if name == "numba" and device.type != "cpu":
+        return f"runs on the CPU only, not on {device}"
+    if name == "numba" and not _numba_works():
+        return "needs Numba, which cannot be imported"
+    if name == "triton" and not _has_triton():
+        return "needs Triton, which comes with torch's CUDA builds for Linux"
+    if name == "triton" and device.type != "cuda" and (device.type, os.environ.get("TRITON_INTERPRET")) != ("cpu", "1"):
+        return f"runs on a GPU, not on {device}"
+    return None
+
+
+def usable_backends(device: torch.device) -> list[str]:
+    return [name for name in BACKENDS if not _obstacle(name, device)]
+
+
+def choose_backend(requested: str, device: torch.device, trial: Trial | None = None) -> str:
+    """One of `BACKENDS`. `CAS_BACKEND` replaces "auto"; a back end that was asked for by name runs or raises.
+
+    An operator with Triton kernels gives the `trial` that they must pass.
+    """
     name = (os.environ.get("CAS_BACKEND") or "auto") if requested == "auto" else requested
     if name == "auto":
-        return "numba" if device.type == "cpu" and _numba_works() else "torch"
+        return _best(device, trial)
     if name not in BACKENDS:
         raise unknown_choice("CAS_BACKEND" if requested == "auto" else "back end", name, ("auto", *BACKENDS))
-    if name == "numba" and device.type != "cpu":
-        raise UserError(f"The 'numba' back end runs on the CPU only, not on {device}. Use 'auto' or 'torch'.")
-    if name == "numba" and not _numba_works():
-        raise UserError("The 'numba' back end needs Numba. Install it, or use 'auto' or 'torch'.")
+    if obstacle := _obstacle(name, device):
+        raise UserError(f"The '{name}' back end {obstacle}. Use 'auto' or 'torch'.")
+    if name == "triton" and trial and (cause := fault(trial, name, device)):
+        raise UserError(f"{cause} Use the back end 'auto' or 'torch', and report this.")
     return name

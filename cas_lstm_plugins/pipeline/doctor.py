@@ -1,12 +1,17 @@
 """Checks that this installation computes what it should."""
 
 import functools
-from collections.abc import Callable, Iterator
+import os
+import timeit
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import cas_lstm_plugins
 from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.pipeline.environment import FAIRSEQ_DISTRIBUTIONS, versions
+
+_CPU_BACKENDS = ["numba", "torch", "reference"]
 
 
 @dataclass(frozen=True)
@@ -39,38 +44,79 @@ def _device() -> str:
     return f"{', '.join(gpus) or f'no GPU, {torch.get_num_threads()} CPU threads'}; the back end in use is {backend}"
 
 
+def _work(backend: str, device: str) -> Callable[[], Sequence[Any]]:
+    """A forward and backward pass through both stacks and both cells, the same for every back end."""
+    import torch
+
+    from cas_lstm_plugins.nn import MogrifierLSTM, StackAttention
+    from cas_lstm_plugins.ops.stack import KINDS
+
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        stacks = (StackAttention(37, kind, backend=backend) for kind in KINDS)
+        model = torch.nn.Sequential(*stacks, MogrifierLSTM(37, 100, 2, rank=9, cell="cas", backend=backend)).to(device)
+        x = torch.randn(9, 17, 37).to(device)
+
+    def work() -> Sequence[Any]:
+        output = model(x)[0]
+        gradients = torch.autograd.grad(output.square().sum(), list(model.parameters()))
+        return *gradients, output.detach().cpu()  # the copy waits for a GPU
+
+    return work
+
+
 def _agrees(backend: str, device: str) -> str:
     import torch
 
-    from cas_lstm_plugins.nn import CASLSTM, StackAttention
-    from cas_lstm_plugins.ops.stack import KINDS
-
-    results = []
-    for name in (backend, "reference"):
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            stacks = (StackAttention(37, kind, backend=name) for kind in KINDS)
-            model = torch.nn.Sequential(*stacks, CASLSTM(37, 100, 2, backend=name)).to(device)
-            x = torch.randn(9, 17, 37).to(device)
-        output = model(x)[0]
-        results.append((output, *torch.autograd.grad(output.square().sum(), list(model.parameters()))))
-    error = torch.stack([(ours - plain).norm() / plain.norm() for ours, plain in zip(*results, strict=True)]).max()
+    work = _work(backend, device)
+    pairs = zip(work(), _work("reference", device)(), strict=True)
+    error = torch.tensor([(ours - plain).norm().item() / plain.norm().item() for ours, plain in pairs]).max()
     if not error < 1e-4:
         raise RuntimeError(f"differs from the reference by {error:.1e}. Set CAS_BACKEND=reference, and report this.")
-    return f"outputs and gradients within {error:.0e} of the reference"
+    taken = f"{1e3 * min(timeit.repeat(work, number=1, repeat=3)):,.1f} ms"
+    return taken if backend == "reference" else f"{taken}; outputs and gradients within {error:.0e} of the reference"
+
+
+def _passes(trial: Any, backend: str, device: str) -> str:
+    import torch
+
+    from cas_lstm_plugins.ops.trials import fault
+
+    if cause := fault(trial, backend, torch.device(device)):
+        raise RuntimeError(f"{cause} A slower back end runs instead.")
+    return "agrees with the portable back end"
+
+
+def _checks_on(device: str) -> Iterator[tuple[str, Callable[[], str]]]:
+    import torch
+
+    from cas_lstm_plugins.ops.backends import usable_backends
+    from cas_lstm_plugins.ops.recurrent.trials import cudnn_trial, gate_trial
+    from cas_lstm_plugins.ops.stack import choice
+
+    backends = usable_backends(torch.device(device))
+    if device == "cpu":  # Triton's interpreter only if it is in use, and Numba even if it is broken
+        backends = ["triton"] * (os.environ.get("CAS_BACKEND") == "triton" and "triton" in backends) + _CPU_BACKENDS
+    trials = [(cudnn_trial(torch.float32), "cudnn")] if device != "cpu" else []
+    if "triton" in backends:
+        own = (gate_trial(torch.float32), choice.trial(choice.SUPERPOSITION), choice.trial((3, 3, 21)))
+        trials += [(trial, "triton") for trial in own]
+    for trial, backend in trials:
+        yield f"{trial.name}, {device}", functools.partial(_passes, trial, backend, device)
+    for backend in backends:
+        yield f"{backend} back end, {device}", functools.partial(_agrees, backend, device)
 
 
 def _checks() -> Iterator[tuple[str, Callable[[], str]]]:
     yield "fairseq", _fairseq
     yield "device", _device
-    for backend in ("numba", "torch"):
-        yield f"{backend} back end, CPU", functools.partial(_agrees, backend, "cpu")
     try:
         import torch
     except ImportError:  # the checks above have said so
         return
-    if torch.cuda.is_available():
-        yield "torch back end, GPU", functools.partial(_agrees, "torch", "cuda")
+    gpus = {torch.cuda.get_device_name(n): f"cuda:{n}" for n in reversed(range(torch.cuda.device_count()))}
+    for device in ("cpu", *sorted(gpus.values())):  # the first GPU of each kind
+        yield from _checks_on(device)
 
 
 def diagnose() -> Iterator[Finding]:

@@ -7,7 +7,17 @@ from pathlib import Path
 import cas_lstm_plugins
 
 FAIRSEQ_DISTRIBUTIONS = ("ve-fairseq", "fairseq-fixed", "fairseq-built", "fairseq")
-_LIBRARIES = ("torch", "numpy", "numba", "hydra-core", "omegaconf", "sentencepiece", "sacrebleu", "tensorboard")
+_LIBRARIES = (
+    "torch",
+    "numpy",
+    "numba",
+    "triton",
+    "hydra-core",
+    "omegaconf",
+    "sentencepiece",
+    "sacrebleu",
+    "tensorboard",
+)
 
 
 def user_dir() -> Path:

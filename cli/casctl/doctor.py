@@ -8,7 +8,7 @@ from casctl import options, terminal
 
 
 def doctor(as_json: options.Json = False) -> None:
-    """Check the installation, and compare each back end with the reference. Exits 1 on a fault."""
+    """Check the installation, and time each back end and compare it with the reference. Exits 1 on a fault."""
     from cas_lstm_plugins.pipeline.doctor import diagnose
     from cas_lstm_plugins.pipeline.environment import versions
 

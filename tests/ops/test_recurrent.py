@@ -11,14 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from cas_lstm_plugins import UserError
 from cas_lstm_plugins.nn.layer import RecurrentLayer
 from cas_lstm_plugins.ops import recurrent
-from cas_lstm_plugins.ops.backends import BACKENDS, choose_backend
-from cas_lstm_plugins.ops.recurrent import LayerWeights, loop_numba
+from cas_lstm_plugins.ops.backends import BACKENDS
+from cas_lstm_plugins.ops.recurrent import LayerWeights
 from cas_lstm_plugins.ops.recurrent.program import compose
 
-FAST = ["numba", "torch"]
+FAST = ["triton", "numba", "torch"]
+only_numba = pytest.mark.parametrize("backend", ["numba"])
+pytestmark = pytest.mark.usefixtures("device")
 
 
 def draw(batch_sizes, m, d, cell_aware, dtype):
@@ -71,17 +72,22 @@ def test_scan_matches_reference(backend, dtype, sizes, m, d, cell_aware):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("cell_aware", [False, True])
 @pytest.mark.parametrize(("b", "d", "dtype"), [(3, 5, torch.float64), (1, 1, torch.float32), (31, 131, torch.float32)])
+@pytest.mark.short
 def test_steps_match_reference(backend, cell_aware, b, d, dtype):
     assert_matches_reference(step_by_step, backend, [b] * 4, draw([b] * 4, 7, d, cell_aware, dtype))
 
 
 @pytest.mark.parametrize("backend", FAST)
 @pytest.mark.parametrize("d", [131, 701])
-def test_sizes_that_use_packed_weights(backend, d, monkeypatch):
-    monkeypatch.setattr(loop_numba, "_MOST_READS", 1 << 21)
+@pytest.mark.short
+def test_large_sizes(backend, d, monkeypatch):
     sizes = [31, 31, 17, 2, 1]
     tensors = draw(sizes, 63, d, True, torch.float32)
-    assert loop_numba.suits(compose(tensors[4].t(), tensors[5].t(), [], "zigzag", False)) == (d == 131)
+    if backend == "numba":  # one size for each of its loops
+        from cas_lstm_plugins.ops.recurrent import loop_numba
+
+        monkeypatch.setattr(loop_numba, "_MOST_READS", 1 << 21)
+        assert loop_numba.suits(compose(tensors[4].t(), tensors[5].t(), [], "zigzag", False)) == (d == 131)
     assert_matches_reference(scan, backend, sizes, tensors)
 
 
@@ -96,6 +102,7 @@ def test_gradcheck(backend, cell_aware, run, sizes):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-11), (torch.float32, 2e-5)])
 @pytest.mark.parametrize(("name", "lam"), [("half", 0.5), ("none", "none"), ("trainable", "trainable")])
+@pytest.mark.short
 def test_vectors_of_the_authors_code(shared, backend, dtype, tolerance, name, lam):
     arrays = np.load(shared / "vectors" / f"cas_layer_{name}.npz")
     v = {key: torch.tensor(arrays[key], dtype=dtype) for key in arrays.files}
@@ -113,6 +120,7 @@ def test_vectors_of_the_authors_code(shared, backend, dtype, tolerance, name, la
 
 
 @pytest.mark.parametrize("backend", FAST)
+@pytest.mark.short
 def test_saturation_and_nan_come_through_as_in_the_reference(backend):
     values = torch.tensor(
         [-torch.inf, -1e30, -200, -80, -20, -1e-6, 0, 1e-20, 1e-3, 20, 88, 1e30, torch.inf, torch.nan]
@@ -124,12 +132,13 @@ def test_saturation_and_nan_come_through_as_in_the_reference(backend):
     assert_close(scan(backend, [len(x)], *tensors), expected, rtol=2e-6, atol=1e-30, equal_nan=True)
 
 
-def test_python_threads_and_forked_workers_get_the_same_result():
+@only_numba
+def test_python_threads_and_forked_workers_get_the_same_result(backend):
     tensors = [tensor.detach() for tensor in draw([4] * 5, 3, 8, True, torch.float32)]
-    expected = scan("numba", [4] * 5, *tensors)[0]
+    expected = scan(backend, [4] * 5, *tensors)[0]
 
     def agrees(_=None):
-        return torch.equal(scan("numba", [4] * 5, *tensors)[0], expected)
+        return torch.equal(scan(backend, [4] * 5, *tensors)[0], expected)
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(agrees, range(40)))
@@ -144,7 +153,8 @@ def test_python_threads_and_forked_workers_get_the_same_result():
     assert child.exitcode == 0
 
 
-def test_kernels_for_avx2_agree_and_leave_the_thread_count_alone(pytestconfig, tmp_path):
+@only_numba
+def test_kernels_for_avx2_agree_and_leave_the_thread_count_alone(backend, pytestconfig, tmp_path):
     if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         pytest.skip("needs an x86 processor with AVX2")
     script = """
@@ -162,16 +172,3 @@ assert torch.get_num_threads() == 2
     numba = {"CPU_NAME": "haswell", "CPU_FEATURES": "+avx2,+fma", "NUM_THREADS": "3", "CACHE_DIR": str(tmp_path)}
     environment = os.environ | {f"NUMBA_{key}": value for key, value in numba.items()}
     subprocess.run([sys.executable, "-c", script], env=environment, cwd=pytestconfig.rootpath, check=True)
-
-
-def test_backend_choice(monkeypatch):
-    cpu, meta = torch.device("cpu"), torch.device("meta")
-    monkeypatch.delenv("CAS_BACKEND", raising=False)
-    assert (choose_backend("auto", cpu), choose_backend("auto", meta)) == ("numba", "torch")
-    with pytest.raises(UserError, match="CPU only"):
-        choose_backend("numba", meta)
-    monkeypatch.setenv("CAS_BACKEND", "reference")
-    assert (choose_backend("auto", cpu), choose_backend("torch", cpu)) == ("reference", "torch")
-    monkeypatch.setenv("CAS_BACKEND", "nunba")
-    with pytest.raises(UserError, match="Did you mean 'numba'"):
-        choose_backend("auto", cpu)

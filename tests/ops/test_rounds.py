@@ -7,9 +7,10 @@ from torch.testing import assert_close
 
 from cas_lstm_plugins.ops import recurrent
 from cas_lstm_plugins.ops.backends import BACKENDS
-from cas_lstm_plugins.ops.recurrent import VARIANTS, LayerWeights, Round, loop_numba
+from cas_lstm_plugins.ops.recurrent import VARIANTS, LayerWeights, Round
 
-FAST = ["numba", "torch"]
+FAST = ["triton", "numba", "torch"]
+pytestmark = pytest.mark.usefixtures("device")
 
 
 class Case:
@@ -60,9 +61,7 @@ class Case:
 
 @pytest.mark.usefixtures("poisoned_buffers")
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize(
-    ("backend", "dtype"), [("numba", torch.float32), ("numba", torch.float64), ("torch", torch.float32)]
-)
+@pytest.mark.parametrize(("backend", "dtype"), [("numba", torch.float64), *((name, torch.float32) for name in FAST)])
 @given(
     sizes=st.lists(st.integers(1, 19), min_size=1, max_size=4),
     m=st.integers(1, 70),
@@ -83,11 +82,22 @@ def test_steps_match_reference(backend, variant, rank):
     case.check(case.steps, backend, torch.float64)
 
 
-def test_a_layer_too_large_for_the_compiled_loop(monkeypatch):
-    monkeypatch.setattr(loop_numba, "_MOST_READS", 1 << 21)
-    monkeypatch.setattr(loop_numba, "forward", None)
+@pytest.mark.short
+@pytest.mark.usefixtures("poisoned_buffers")
+@pytest.mark.parametrize("backend", FAST)
+@pytest.mark.parametrize(("variant", "rank"), [("zigzag", 3), ("no-zigzag", 0), ("mlstm", 0)])
+@pytest.mark.parametrize(("m", "d"), [(1, 1), (63, 5), (7, 67)])
+def test_awkward_sizes(backend, variant, rank, m, d):
+    case = Case([5, 4, 1], m, d, 3, rank, variant, cell_aware=d > 5)
+    case.check(case.scan, backend, torch.float64)
+
+
+@pytest.mark.parametrize("backend", ["numba"])
+def test_a_layer_too_large_for_the_compiled_loop(backend, monkeypatch):
+    monkeypatch.setattr("cas_lstm_plugins.ops.recurrent.loop_numba._MOST_READS", 1 << 21)
+    monkeypatch.setattr("cas_lstm_plugins.ops.recurrent.loop_numba.forward", None)
     case = Case([17, 17, 2], 520, 523, 3, 130, capped=False)
-    case.check(case.scan, "numba", torch.float32)
+    case.check(case.scan, backend, torch.float32)
 
 
 @pytest.mark.parametrize("backend", FAST)
@@ -100,6 +110,7 @@ def test_gradcheck(backend, variant, rank):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-11), (torch.float32, 2e-5)])
 @pytest.mark.parametrize("count", [1, 4, 5])
+@pytest.mark.short
 def test_vectors_of_a_public_port(shared, backend, dtype, tolerance, count):
     arrays = np.load(shared / "vectors" / f"mogrifier_layer_r{count}.npz")
     v = {key: torch.tensor(arrays[key], dtype=dtype) for key in arrays.files}
@@ -112,6 +123,22 @@ def test_vectors_of_a_public_port(shared, backend, dtype, tolerance, count):
     (d_x,) = torch.autograd.grad(h, x, v["grad_h"].flatten(0, 1))
     for ours, key in ((h, "h"), (c[-batch:], "c_last"), (d_x, "grad_x")):
         assert_close(ours, v[key].view_as(ours), rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.short
+@pytest.mark.parametrize("backend", FAST)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("run", ["scan", "steps"])
+def test_narrow_inputs_keep_wide_states(backend, dtype, run):
+    case = Case([3] * 4, 7, 5, 3, 2, capped=False, cell_aware=True, masked=False)
+    narrow = case.leaves(dtype)
+    exact = [tensor.detach().double().requires_grad_() for tensor in narrow]
+    ours, expected = getattr(case, run)(backend, *narrow), case.scan("reference", *exact)
+    assert {part.dtype for part in ours} == {torch.float32}
+    ours += torch.autograd.grad(torch.cat(ours).sin().sum(), narrow)
+    expected += torch.autograd.grad(torch.cat(expected).sin().sum(), exact)
+    for one, other in zip(ours, expected, strict=True):
+        assert (one - other).norm() <= 4 * torch.finfo(dtype).eps * other.norm()
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

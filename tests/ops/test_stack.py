@@ -12,7 +12,8 @@ from cas_lstm_plugins.ops import nondeterministic_stack, superposition_stack
 from cas_lstm_plugins.ops.backends import BACKENDS
 from cas_lstm_plugins.ops.stack import KINDS, StackState, guard
 
-FAST = ("numba", "torch")
+FAST = ("triton", "numba", "torch")
+pytestmark = pytest.mark.usefixtures("device")
 every_backend = pytest.mark.parametrize("backend", BACKENDS)
 every_kind = pytest.mark.parametrize("kind", KINDS)
 
@@ -31,7 +32,7 @@ def stack(*inputs, **options):
 
 
 def with_gradients(readings, inputs):
-    d_readings = torch.randn(readings.shape, generator=torch.Generator().manual_seed(1), dtype=torch.float64)
+    d_readings = torch.tensor(np.random.default_rng(1).standard_normal(readings.shape))
     return [readings, *torch.autograd.grad(readings, inputs, d_readings.to(readings.dtype), materialize_grads=True)]
 
 
@@ -75,13 +76,14 @@ def enumerate_superposition(probabilities, values):
     return torch.stack(readings)
 
 
+@every_backend
 @given(
     st.sampled_from([(1, 1, 7), (1, 2, 5), (2, 1, 4), (2, 2, 3), (3, 2, 2), (1, 4, 3), (4, 1, 3), (5, 4, 1)]),
     st.sampled_from([0.3, 3.0, 40.0, 1000.0]),
     st.sampled_from([0.0, 0.4]),
     st.integers(0, 10**6),
 )
-def test_nondeterministic_equals_the_sum_over_all_runs(shape, spread, forbidden, seed):
+def test_nondeterministic_equals_the_sum_over_all_runs(backend, shape, spread, forbidden, seed):
     torch.manual_seed(seed)
     states, symbols, steps = shape
     inputs = random_inputs("nondeterministic", 1, steps, states, symbols, 2, spread)
@@ -89,18 +91,17 @@ def test_nondeterministic_equals_the_sum_over_all_runs(shape, spread, forbidden,
     banned[..., 0] = False  # some run always goes on
     inputs[0] = inputs[0].detach().masked_fill(banned, -torch.inf).requires_grad_()
     expected = with_gradients(enumerate_runs(inputs[0][0], inputs[1][0], inputs[2])[None], inputs)
-    for backend in BACKENDS:
-        assert_same(with_gradients(stack(*inputs, backend=backend), inputs), expected)
+    assert_same(with_gradients(stack(*inputs, backend=backend), inputs), expected)
 
 
+@every_backend
 @given(st.integers(1, 5), st.integers(0, 10**6))
-def test_superposition_equals_the_sum_over_all_runs(steps, seed):
+def test_superposition_equals_the_sum_over_all_runs(backend, steps, seed):
     torch.manual_seed(seed)
     logits, values = (torch.randn(1, steps, 3, dtype=torch.float64, requires_grad=True) for _ in range(2))
     expected = with_gradients(enumerate_superposition(logits.softmax(2)[0], values[0])[None], [logits, values])
-    for backend in BACKENDS:
-        ours = superposition_stack(logits.softmax(2), values, backend=backend)
-        assert_same(with_gradients(ours, [logits, values]), expected)
+    ours = superposition_stack(logits.softmax(2), values, backend=backend)
+    assert_same(with_gradients(ours, [logits, values]), expected)
 
 
 @every_backend
@@ -203,7 +204,7 @@ def test_narrow_inputs_lose_only_their_final_rounding(kind, backend, dtype):
 @every_backend
 def test_autocast_changes_nothing(kind, backend):
     inputs = random_inputs(kind, 2, 9, dtype=torch.float32)
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(inputs[0].device.type, torch.bfloat16):
         readings = stack(*inputs, backend=backend)
     assert_same(with_gradients(readings, inputs), with_gradients(stack(*inputs, backend=backend), inputs), 0)
 
@@ -280,7 +281,7 @@ def test_a_tiny_weight_on_a_huge_value_counts(backend, dtype, nats, behind):
 
 def new_state(inputs, backend):
     bottom = inputs[2].expand(len(inputs[0]), -1) if len(inputs) == 3 else None
-    return StackState(KINDS[len(inputs) - 2], inputs[0].device, bottom, backend)
+    return StackState(bottom, backend)
 
 
 STEPPED = {

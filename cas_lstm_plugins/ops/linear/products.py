@@ -77,8 +77,20 @@ class RepeatedProduct:
     def __init__(self, weight: Tensor, rows: int, bias: Tensor | None = None) -> None:
         self._weight, self._bias = weight, bias
         self._packed = _onednn_pack(_dense(weight), rows) if suits_onednn(weight, rows) else None
+        self._right = weight.t() if self._packed is None and bias is None else None
 
     def __call__(self, x: Tensor) -> Tensor:
         if self._packed is None or x.dtype != torch.float32:
             return product(x, self._weight, self._bias)
         return _onednn_linear(x.contiguous(), self._packed, self._bias)
+
+    def into(self, out: Tensor, x: Tensor) -> Tensor:
+        """Write the product to `out`. Like `add_to`, this saves a GPU a launch where it can."""
+        if self._right is None or x.dtype != self._right.dtype:
+            return out.copy_(self(x))
+        return torch.mm(x, self._right, out=out)
+
+    def add_to(self, out: Tensor, x: Tensor) -> Tensor:
+        if self._right is None or x.dtype != self._right.dtype:
+            return out.add_(self(x))
+        return out.addmm_(x, self._right)

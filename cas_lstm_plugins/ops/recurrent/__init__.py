@@ -12,11 +12,13 @@ from torch import Tensor
 from cas_lstm_plugins.ops.backends import choose_backend
 from cas_lstm_plugins.ops.linear import stepwise_linear
 from cas_lstm_plugins.ops.precision import widened
-from cas_lstm_plugins.ops.recurrent import reference
+from cas_lstm_plugins.ops.recurrent import cudnn, reference
 from cas_lstm_plugins.ops.recurrent.fused_scan import fused_scan
 from cas_lstm_plugins.ops.recurrent.fused_update import fused_update
 from cas_lstm_plugins.ops.recurrent.gates import gate_kernels
+from cas_lstm_plugins.ops.recurrent.trials import cudnn_trial, gate_trial
 from cas_lstm_plugins.ops.recurrent.weights import VARIANTS, LayerWeights, Round, State
+from cas_lstm_plugins.ops.trials import passes
 
 __all__ = ["VARIANTS", "LayerWeights", "Round", "State", "Step", "scan", "stepper"]
 
@@ -31,17 +33,22 @@ def scan(
     batch_sizes: Sequence[int],
     backend: str = "auto",
     mask: Tensor | None = None,
+    all_cells: bool = True,
 ) -> State:
     """Run a layer: x [N, m], the lower layer's cells [N, d], the initial (h, c) [B, d] -> every row's (h, c) [N, d].
 
     A plain LSTM layer ignores `below`. `batch_sizes` gives the number of rows at each step. `mask` [B, d] is
-    a constant that multiplies h wherever the next step reads it.
+    a constant that multiplies h wherever the next step reads it. Without `all_cells`, c may be NaN before each
+    sequence's last step, which lets a plain layer run on cuDNN.
     """
-    name = choose_backend(backend, x.device)
     x, state = widened(x), (widened(state[0]), widened(state[1]))
     below = None if below is None else widened(below)
+    name = choose_backend(backend, x.device, gate_trial(x.dtype))
     if name == "reference":
         return reference.scan(x, below, state, weights, batch_sizes, mask)
+    plain = (x.is_cuda or name == "triton") and not all_cells and cudnn.suits(weights, mask)
+    if plain and passes(cudnn_trial(x.dtype), "cudnn", x.device):
+        return cudnn.scan(x, state, weights, batch_sizes)
     return fused_scan(x, below, state, weights, batch_sizes, mask, name)
 
 
@@ -58,7 +65,9 @@ def stepper(weights: LayerWeights, steps: int, rows: int, backend: str = "auto")
 
     `steps` and `rows` are as for `stepwise_linear`.
     """
-    name = choose_backend(backend, weights.input.device)
+    name = choose_backend(
+        backend, weights.input.device, gate_trial(torch.promote_types(weights.input.dtype, torch.float32))
+    )
     if name == "reference":
         return lambda x, below, state: reference.step(widened(x), below, state, weights)
     kernels = gate_kernels(name)

@@ -14,7 +14,7 @@ from torch import Tensor
 from cas_lstm_plugins.ops.linear.products import product, weight_gradient
 from cas_lstm_plugins.ops.precision import handwritten_backward, no_autocast, product_dtype
 from cas_lstm_plugins.ops.recurrent import loop
-from cas_lstm_plugins.ops.recurrent.gates import gate_kernels, mix_gradient, vertical_inputs
+from cas_lstm_plugins.ops.recurrent.gates import mix_gradient, vertical_inputs
 from cas_lstm_plugins.ops.recurrent.program import FIRST_RESULT, X_SLOT, Program, compose
 from cas_lstm_plugins.ops.recurrent.tape import Adjoints, Tape
 from cas_lstm_plugins.ops.recurrent.weights import LayerWeights, State
@@ -42,8 +42,7 @@ def _time_loops(backend: str, program: Program, x: Tensor) -> tuple[Callable[...
 
         if x.dtype == program.w_hidden.dtype and loop_numba.suits(program):
             return loop_numba.forward, loop_numba.backward
-    kernels = gate_kernels(backend)
-    return functools.partial(loop.forward, kernels), functools.partial(loop.backward, kernels)
+    return functools.partial(loop.forward, backend), functools.partial(loop.backward, backend)
 
 
 def _one_step_earlier(initial: Tensor, states: Tensor, batch_sizes: Sequence[int]) -> Tensor:

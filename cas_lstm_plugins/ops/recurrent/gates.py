@@ -15,7 +15,7 @@ class GateKernels(Protocol):
     """
 
     def view(self, tensor: Tensor) -> Any:
-        """The same memory in the form that the kernels take. It supports slicing and `+=`."""
+        """The same memory in the form that the kernels take. It supports slicing."""
 
     def forward(self, capped: bool, gates: Any, before: Any, below: Any, mix: Any, h: Any, c: Any, tanh_c: Any) -> None:
         """Turn `gates` from pre-activations into activations, and fill `h`, `c` and `tanh_c`."""
@@ -37,8 +37,26 @@ class GateKernels(Protocol):
         """Add the path through h to `d_c`, add to `d_before`, and fill `d_gates` (pre-activation) and `d_below`."""
 
 
+class RoundKernels(Protocol):
+    """The elementwise work of one Mogrifier round. All arguments are [B, w].
+
+    `a` and `d_result` are contiguous. The rest are the first columns of tensors of one width.
+    """
+
+    def round_forward(self, gated: bool, a: Tensor, target: Tensor, factor: Tensor, result: Tensor) -> None:
+        """Fill `factor` with 2 sigmoid(a) if `gated` and else with a, and `result` with that times `target`."""
+
+    def round_backward(self, gated: bool, d_result: Tensor, target: Tensor, factor: Tensor, d_a: Tensor) -> Tensor:
+        """Fill `d_a`, and return the gradient of `target`."""
+
+
 def gate_kernels(backend: str) -> GateKernels:
     return cast(GateKernels, importlib.import_module(f"{__package__}.gates_{backend}"))
+
+
+def round_kernels(backend: str) -> RoundKernels:
+    """Numba's rounds are part of its compiled loop, so outside that it takes the portable ones."""
+    return cast(RoundKernels, gate_kernels("torch" if backend == "numba" else backend))
 
 
 def vertical_inputs(like: Tensor, below: Tensor | None, mix: Tensor | None) -> tuple[Tensor, Tensor]:

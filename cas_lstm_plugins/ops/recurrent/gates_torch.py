@@ -1,4 +1,4 @@
-"""`GateKernels` in batched PyTorch, for any device."""
+"""`GateKernels` and `RoundKernels` in batched PyTorch, for any device."""
 
 import torch
 from torch import Tensor
@@ -62,3 +62,15 @@ def backward(
         _through_sigmoid(d_lifted * below, g, grad_input=d_g)
         d_before.addcmul_(d_g, mix[2])
         torch.mul(d_lifted, g, out=d_below).addcmul_(d_g, mix[3])
+
+
+def round_forward(gated: bool, a: Tensor, target: Tensor, factor: Tensor, result: Tensor) -> None:
+    torch.mul(factor.copy_(a.sigmoid_().mul_(2) if gated else a), target, out=result)
+
+
+def round_backward(gated: bool, d_result: Tensor, target: Tensor, factor: Tensor, d_a: Tensor) -> Tensor:
+    d_target = d_result * factor
+    torch.mul(d_target if gated else d_result, target, out=d_a)
+    if gated:  # the derivative of g = 2 sigmoid is g (1 - g / 2)
+        d_a.addcmul_(d_a, factor, value=-0.5)
+    return d_target

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from cas_lstm_plugins.ops.linear.products import RepeatedProduct
-from cas_lstm_plugins.ops.recurrent.gates import GateKernels
+from cas_lstm_plugins.ops.recurrent.gates import gate_kernels, round_kernels
 from cas_lstm_plugins.ops.recurrent.program import H_SLOT, X_SLOT, Program
 from cas_lstm_plugins.ops.recurrent.rounds import RoundAhead, RoundBack
 from cas_lstm_plugins.ops.recurrent.tape import Adjoints, Tape
@@ -21,32 +21,30 @@ def schedule(batch_sizes: Sequence[int]) -> list[tuple[slice, slice | None]]:
     ]
 
 
-def forward(kernels: GateKernels, tape: Tape, program: Program, batch_sizes: Sequence[int]) -> None:
+def forward(backend: str, tape: Tape, program: Program, batch_sizes: Sequence[int]) -> None:
     """Fill the tape."""
-    rows, d = tape.h0.shape
+    (rows, d), kernels = tape.h0.shape, gate_kernels(backend)
     products = [
         (tape.slots[slot, :, : weight.size(1)], RepeatedProduct(weight, rows)) for slot, weight in program.reads
     ]
-    rounds = [RoundAhead(z, instruction, tape) for z, instruction in enumerate(program.rounds)]
+    rounds = [RoundAhead(round_kernels(backend), z, one, tape) for z, one in enumerate(program.rounds)]
     seen = tape.slots[H_SLOT, :, :d]
     _, c0, _, gates, below, mix, h, c, tanh_c, *_ = map(kernels.view, tape)
     for now, earlier in schedule(batch_sizes):
         torch.mul(tape.h0 if earlier is None else tape.h[earlier], tape.mask[: now.stop - now.start], out=seen[now])
         for one in rounds:
             one(now)
-        z = gates[now]
         for vectors, product in products:
-            z += kernels.view(product(vectors[now]))
+            product.add_to(tape.gates[now], vectors[now])
         before = c0 if earlier is None else c[earlier]
-        kernels.forward(program.capped, z, before, below[now], mix, h[now], c[now], tanh_c[now])
+        kernels.forward(program.capped, gates[now], before, below[now], mix, h[now], c[now], tanh_c[now])
 
 
-def backward(
-    kernels: GateKernels, tape: Tape, adjoints: Adjoints, program: Program, batch_sizes: Sequence[int]
-) -> None:
+def backward(backend: str, tape: Tape, adjoints: Adjoints, program: Program, batch_sizes: Sequence[int]) -> None:
     """Carry the gradients of h and c back through time."""
+    kernels = gate_kernels(backend)
     products = {slot: RepeatedProduct(weight.t(), len(tape.h0)) for slot, weight in program.reads}
-    rounds = [RoundBack(z, instruction, tape, adjoints) for z, instruction in enumerate(program.rounds)]
+    rounds = [RoundBack(round_kernels(backend), z, one, tape, adjoints) for z, one in enumerate(program.rounds)]
     _, c0, _, gates, below, mix, _, c, tanh_c, *_ = map(kernels.view, tape)
     _, d_c0, d_gates, d_below, d_h, d_c, *_ = map(kernels.view, adjoints)
     for now, earlier in reversed(schedule(batch_sizes)):

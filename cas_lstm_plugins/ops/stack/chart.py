@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cas_lstm_plugins.ops.precision import handwritten_backward
 
-Lengths = Sequence[int] | None
+Lengths = Sequence[int] | Tensor | None
 Adjoint = list[Any]
 
 
@@ -19,8 +19,11 @@ class Chart(Protocol):
     def advance(self, actions: Tensor, lengths: Lengths = None) -> Tensor:
         """The actions [B, k, ...] of the next k steps -> their weights [B, k, S, elements pushed so far].
 
-        `lengths` are in descending order, and only for a chart that is advanced once. Steps beyond them are not read,
-        and have zero weights. The superposition stack has S = 1; the nondeterministic one has the bottom element first.
+        The superposition stack has S = 1; the nondeterministic one has the bottom element first.
+
+        `lengths` are only for a chart that is advanced once. As a list they are in descending order, and steps beyond
+        them are not read and have zero weights. As a tensor [B], which the host need not wait for, they are in any
+        order, and a chart is free to take the steps beyond them.
         """
 
     def reorder(self, order: Tensor) -> None:
@@ -29,7 +32,14 @@ class Chart(Protocol):
 
 def active_rows(batch: int, steps: int, lengths: Lengths) -> list[int]:
     """How many sequences take each step, up to the last step that any takes."""
-    return [batch] * steps if lengths is None else [sum(n > step for n in lengths) for step in range(lengths[0])]
+    if lengths is None or isinstance(lengths, Tensor):
+        return [batch] * steps
+    return [sum(n > step for n in lengths) for step in range(lengths[0])]
+
+
+def cleared(steps: Tensor, padding: Tensor) -> Tensor:
+    """steps [B, k, ...] with zeros where padding [B, k] is true."""
+    return steps.masked_fill(padding.view(*padding.shape, *[1] * (steps.dim() - 2)), 0)
 
 
 class _Advance(torch.autograd.Function):

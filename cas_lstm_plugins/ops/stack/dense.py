@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from cas_lstm_plugins.ops.stack.chart import Adjoint, Lengths, Recorded, active_rows
-from cas_lstm_plugins.ops.stack.semirings import PLAIN, Semiring
+from cas_lstm_plugins.ops.stack.semirings import PLAIN, Semiring, relative_weights
 
 Tensors = Sequence[Tensor]
 
@@ -144,7 +144,7 @@ class DenseNondeterministic(_Dense):
         batch, symbols, t, size, states = last.shape
         moves = actions.flatten(1, 2)
         if ring is PLAIN:
-            moves = self._floored((moves - moves.detach().amax((1, 2), keepdim=True)).exp())
+            moves = self._floored(relative_weights(moves))
         last = last.permute(0, 2, 3, 4, 1).reshape(batch, t * size, size)
         column, uncover = self._floored(ring.matmul(last, moves[..., size:])).split([size, states], dim=2)
         if t > 1:

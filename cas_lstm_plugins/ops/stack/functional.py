@@ -7,23 +7,34 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.ops.backends import choose_backend
+from cas_lstm_plugins.ops.stack.chart import Lengths, cleared
 from cas_lstm_plugins.ops.stack.state import StackState
 
 _SHORT = 64  # steps; up to here, a second group of sequences costs more than the padding that it saves
 
 
-def _groups(lengths: list[int]) -> Iterator[list[int]]:
-    """Rows of similar length, longest first, so that one long sequence does not size the charts of the rest."""
+def _groups(mask: Tensor, backend: str) -> Iterator[tuple[Tensor, int, Lengths]]:
+    """Rows of similar length, the steps that they need, and their lengths.
+
+    So one long sequence does not size the charts of the rest. A GPU takes all rows together instead: they run side by
+    side there, and reading their lengths would make the host wait.
+    """
+    counts = (~mask).sum(1)
+    if not mask.is_cpu or choose_backend(backend, mask.device) == "triton":
+        yield torch.arange(len(mask), device=mask.device), mask.size(1), counts
+        return
+    lengths = counts.tolist()
     rows = sorted((row for row, length in enumerate(lengths) if length), key=lambda row: -lengths[row])
     while rows:
         longest = lengths[rows[0]]
         size = sum(longest <= _SHORT or 2 * lengths[row] > longest for row in rows)
-        yield rows[:size]
+        yield torch.tensor(rows[:size], device=mask.device), longest, [lengths[row] for row in rows[:size]]
         rows = rows[size:]
 
 
 def run_stack(
-    kind: str, actions: Tensor, values: Tensor, bottom: Tensor | None, mask: Tensor | None, weigh: bool, backend: str
+    actions: Tensor, values: Tensor, bottom: Tensor | None, mask: Tensor | None, weigh: bool, backend: str
 ) -> tuple[Tensor, Tensor | None]:
     """`StackState.advance` from empty stacks, skipping the steps where mask [B, n] is true. Weights only if `weigh`."""
     batch, steps, width = values.shape
@@ -31,26 +42,30 @@ def run_stack(
         raise UserError(
             f"padding_mask is {mask.dtype} {list(mask.shape)}. Give a bool tensor {[batch, steps]}, true at padding."
         )
-    lengths = [steps] * batch if mask is None else (~mask).sum(1).tolist()
-    if batch and steps and min(lengths) == steps:
-        return StackState(kind, values.device, bottom, backend).advance(actions, values)
+    if mask is not None and mask.device != values.device:
+        raise UserError(f"padding_mask is on {mask.device} and the values on {values.device}. Move it with .to().")
+    if batch and steps and (mask is None or (mask.is_cpu and not mask.any())):
+        return StackState(bottom, backend).advance(actions, values)
 
+    groups = list(_groups(mask, backend)) if mask is not None and batch and steps else []
     size, bottoms = actions.shape[2:-1].numel(), int(bottom is not None)
     dtype = torch.promote_types(torch.promote_types(actions.dtype, values.dtype), torch.float32)
     readings = values.new_zeros(batch * steps, size, width, dtype=dtype)
-    if not any(lengths):  # sums of nothing keep such a batch attached to the graph
+    if not groups:  # sums of nothing keep such a batch attached to the graph
         readings = readings + sum(tensor[:0].sum() for tensor in (actions, values, bottom) if tensor is not None)
     weights = values.new_zeros(batch * steps, size, bottoms + steps, dtype=dtype) if weigh else None
-    for group in _groups(lengths):
+    for rows, longest, lengths in groups:
         assert mask is not None
-        rows, own = torch.tensor(group, device=mask.device), [lengths[row] for row in group]
-        is_padding, places = (part[:, : own[0]] for part in mask[rows].sort(dim=1, stable=True))
+        is_padding, places = (part[:, :longest] for part in mask[rows].sort(dim=1, stable=True))
         index = (rows[:, None] * steps + places).flatten()
         packed_actions, packed_values = (
-            tensor.flatten(0, 1).index_select(0, index).unflatten(0, places.shape) for tensor in (actions, values)
+            cleared(tensor.flatten(0, 1).index_select(0, index).unflatten(0, places.shape), is_padding)
+            for tensor in (actions, values)
         )
-        state = StackState(kind, values.device, None if bottom is None else bottom[rows], backend)
-        read, weighed = state.advance(packed_actions, packed_values.masked_fill(is_padding[..., None], 0), own)
+        state = StackState(None if bottom is None else bottom[rows], backend)
+        read, weighed = state.advance(packed_actions, packed_values, lengths)
+        if isinstance(lengths, Tensor):  # the chart may have taken the steps of padding
+            read, weighed = cleared(read, is_padding), cleared(weighed, is_padding) if weigh else weighed
         readings = readings.index_copy(0, index, read.flatten(0, 1).to(dtype))
         if weights is not None:
             columns = F.pad(places + bottoms, (bottoms, 0))[:, None, None].expand_as(weighed)
@@ -95,7 +110,7 @@ def superposition_stack(
     [B, n, n]: the share of each step's vector in each reading. What a row lacks of 1 is the empty stack.
     """
     _check("probabilities", probabilities, values, probabilities.shape[2:] == (3,), "[B, n, 3]")
-    parts = run_stack("superposition", probabilities, values, None, padding_mask, return_weights, backend)
+    parts = run_stack(probabilities, values, None, padding_mask, return_weights, backend)
     return _result(parts, probabilities, values, return_weights)
 
 
@@ -125,5 +140,5 @@ def nondeterministic_stack(
     if bottom.shape not in ((width,), (batch, width)):
         raise UserError(f"bottom is {list(bottom.shape)}; it must be [{width}] or [{batch}, {width}].")
     bottoms = bottom.expand(batch, width)
-    parts = run_stack("nondeterministic", actions, values, bottoms, padding_mask, return_weights, backend)
+    parts = run_stack(actions, values, bottoms, padding_mask, return_weights, backend)
     return _result(parts, actions, values, return_weights)

@@ -8,6 +8,8 @@ later have caught up, which is ruled out in up to three stages:
 2. Otherwise the forward pass is repeated with a `floor` added wherever underflow could occur. All weights are
    non-negative, so the truth lies between the two charts. If their `scales` agree, nothing was lost.
 3. Otherwise the sequence is redone in log space.
+
+A call that the first stage vouches for waits for the device once.
 """
 
 import copy
@@ -18,17 +20,36 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.ops.stack.chart import Lengths
+from cas_lstm_plugins.ops.stack.chart import Chart, Lengths
 from cas_lstm_plugins.ops.stack.dense import DenseNondeterministic
 from cas_lstm_plugins.ops.stack.semirings import LOG
 
 _FLOOR = 1e-280  # far above all that one step can lose to underflow
 _SAFE_GROWTH = 580.0  # exp() of this, times the floor, is still negligible
 _AGREEMENT = 1e-12
-SAFE_VALUE = 1e25  # the first two stages, and float32 weights, can lose 1e-36 of the total weight
+_SAFE_VALUE = 1e25  # the first two stages, and float32 weights, can lose 1e-36 of the total weight
 
 # How many "sequences" this process has seen, and how many were "checked" (stage 2) and "redone" (stage 3).
 counts: Counter[str] = Counter()
+
+
+def huge_rows(values: Tensor) -> Tensor:
+    """values [B, k, m] -> the rows [B] with a value so large that even the smallest weights matter."""
+    return (
+        values.abs().amax((1, 2)) > _SAFE_VALUE if values.numel() else values.new_zeros(len(values), dtype=torch.bool)
+    )
+
+
+class Widening:
+    """For a chart that loses no run, and so needs only float64 weights for `huge_rows`. Called like `Guarded`."""
+
+    def __init__(self, chart: Chart) -> None:
+        self._chart, self._wide = chart, False
+        self.reorder = chart.reorder
+
+    def advance(self, actions: Tensor, lengths: Lengths, huge: Tensor) -> Tensor:
+        self._wide = self._wide or bool(huge.any())
+        return self._chart.advance(actions.double() if self._wide else actions, lengths)
 
 
 class _History:
@@ -57,8 +78,8 @@ class _History:
 class _Subset:
     """A second chart for some of the rows. When more rows join, it starts again from their history."""
 
-    def __init__(self, make: Callable[[], Any]) -> None:
-        self._make = make
+    def __init__(self, make: Callable[[], Any], dtype: torch.dtype | None = None) -> None:
+        self._make, self._dtype = make, dtype
         self.chart: Any = None
         self.members: Tensor | None = None  # [B]
 
@@ -69,8 +90,9 @@ class _Subset:
         rows = self.members.nonzero()[:, 0]
         if fresh:
             self.chart = self._make()
-        own = lengths and [lengths[row] for row in rows.tolist()]
-        return rows, self.chart.advance(history.whole(rows) if fresh else history.latest(rows), own)
+        own = lengths[rows] if isinstance(lengths, Tensor) else lengths and [lengths[row] for row in rows.tolist()]
+        actions = history.whole(rows) if fresh else history.latest(rows)
+        return rows, self.chart.advance(actions.to(self._dtype), own)
 
     def reorder(self, order: Tensor) -> None:
         if self.members is None:
@@ -83,27 +105,30 @@ class _Subset:
 
 
 class Guarded:
-    """A `Chart` over those that `make(floor)` gives."""
+    """Like a `Chart`, over those that `make(floor)` gives."""
 
     def __init__(self, make: Callable[[float], Any]) -> None:
         self._fast, self._history = make(0.0), _History()
         self._ceiling = _Subset(lambda: make(_FLOOR))
-        self._exact = _Subset(lambda: DenseNondeterministic(ring=LOG))
+        self._exact = _Subset(lambda: DenseNondeterministic(ring=LOG), torch.float64)
         self._growth: Tensor | None = None
 
-    def advance(self, actions: Tensor, lengths: Lengths = None, exact: Tensor | None = None) -> Tensor:
-        """Rows where `exact` [B] is true go to log space in any case. The actions are kept, so must not be changed."""
+    def advance(self, actions: Tensor, lengths: Lengths, huge: Tensor) -> Tensor:
+        """Rows where `huge` [B] is true go to log space in any case, and with any such row the weights are float64.
+
+        The actions are kept, so must not be changed.
+        """
         if self._growth is None:
             counts["sequences"] += len(actions)
         self._history.add(actions)
         before, lost = copy.copy(self._fast), self._exact.members
         weights = self._advance_fast(actions, lengths, lost)
         self._growth = growth = self._fast.growth + (0 if self._growth is None else self._growth)
-        if exact is None and self._ceiling.members is None and bool(growth.max() < _SAFE_GROWTH):
+        doubtful = huge | ~(growth < _SAFE_GROWTH)
+        if self._ceiling.members is None and not doubtful.any():
             return weights
 
-        exact = torch.zeros_like(growth, dtype=torch.bool) if exact is None else exact
-        newly_lost = exact | self._disagreeing(exact | ~(growth < _SAFE_GROWTH), lengths)
+        newly_lost = huge | self._disagreeing(doubtful, lengths)
         if lost is not None:
             newly_lost &= ~lost
         if newly_lost.any():
@@ -114,7 +139,7 @@ class Guarded:
         if lost is None:
             return weights
         rows, redone = self._exact.advance(lost, self._history, lengths)
-        return weights.index_copy(0, rows, redone[:, -actions.size(1) :])
+        return weights.double().index_copy(0, rows, redone[:, -actions.size(1) :])
 
     def _advance_fast(self, actions: Tensor, lengths: Lengths, lost: Tensor | None) -> Tensor:
         # Lost rows get harmless actions: an overflow in them would put NaN in the gradient of their sound steps.

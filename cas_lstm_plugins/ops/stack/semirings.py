@@ -18,6 +18,11 @@ def log_sum(x: Tensor, dim: int | tuple[int, ...]) -> Tensor:
     return x.masked_fill(empty, 0).logsumexp(dim, keepdim=True).masked_fill(empty, -torch.inf).squeeze(dim)
 
 
+def relative_weights(log_weights: Tensor) -> Tensor:
+    """[..., S, choices] -> the weights over their largest, which counts as a constant."""
+    return (log_weights - log_weights.detach().amax((-2, -1), keepdim=True)).exp()
+
+
 def _row_blocks(a: Tensor, b: Tensor) -> list[slice]:
     rows = max(1, _MOST_TERMS // max(b.numel(), 1))
     return [slice(start, start + rows) for start in range(0, a.size(-2), rows)]

@@ -3,42 +3,21 @@
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.ops.backends import choose_backend
 from cas_lstm_plugins.ops.precision import no_autocast, widened
-from cas_lstm_plugins.ops.stack import dense, reference
-from cas_lstm_plugins.ops.stack.chart import Chart, Lengths
-from cas_lstm_plugins.ops.stack.guard import SAFE_VALUE, Guarded
+from cas_lstm_plugins.ops.stack.chart import Lengths
+from cas_lstm_plugins.ops.stack.choice import new_chart
+from cas_lstm_plugins.ops.stack.guard import huge_rows
 
 KINDS = ("superposition", "nondeterministic")
 
 
-def _new_chart(kind: str, backend: str) -> Chart:
-    superposition = kind == "superposition"
-    if backend == "reference":
-        return reference.SuperpositionReference() if superposition else reference.NondeterministicReference()
-    if backend == "torch":
-        return dense.DenseSuperposition() if superposition else Guarded(dense.DenseNondeterministic)
-    from cas_lstm_plugins.ops.stack import packed
-
-    return packed.PackedSuperposition() if superposition else Guarded(packed.PackedNondeterministic)
-
-
-def _huge_rows(values: Tensor) -> Tensor | None:
-    """values [B, k, m] -> which rows [B] go beyond `SAFE_VALUE`, if any does."""
-    if not values.numel():
-        return None
-    huge = values.abs().amax((1, 2)) > SAFE_VALUE
-    return huge if huge.any() else None
-
-
 class StackState:
-    """Empty stacks of one of `KINDS`. A nondeterministic one needs its `bottom` vectors [B, m]."""
+    """Empty stacks: nondeterministic ones on their `bottom` vectors [B, m], or else superposition stacks."""
 
-    def __init__(self, kind: str, device: torch.device, bottom: Tensor | None = None, backend: str = "auto") -> None:
-        self._chart = _new_chart(kind, choose_backend(backend, device))
+    def __init__(self, bottom: Tensor | None = None, backend: str = "auto") -> None:
+        self._backend = backend
         self._values = None if bottom is None else widened(bottom)[:, None]
         self._has_gradients = False
-        self._wide = False  # whether some value is so large that the smallest weights matter
         self.steps = 0
 
     def advance(self, actions: Tensor, values: Tensor, lengths: Lengths = None) -> tuple[Tensor, Tensor]:
@@ -46,19 +25,15 @@ class StackState:
 
         Both are at least float32. See `Chart.advance` for `lengths`.
         """
+        if not self.steps:
+            self._chart = new_chart(actions, self._backend)
         values = widened(values)
         with no_autocast(values):
             self._values = values = values if self._values is None else torch.cat([self._values, values], dim=1)
             dtype = torch.promote_types(actions.dtype, values.dtype)
             unseen = values.detach()[:, -actions.size(1) if self.steps else 0 :]
-            huge = _huge_rows(unseen)
-            self._wide |= huge is not None
-            actions = actions.to(torch.float64 if self._wide else dtype)
-            if huge is not None and isinstance(self._chart, Guarded):
-                weights = self._chart.advance(actions, lengths, exact=huge)
-            else:
-                weights = self._chart.advance(actions, lengths)
-            readings = torch.bmm(weights.flatten(1, 2), values.to(actions.dtype)).unflatten(1, weights.shape[1:3])
+            weights = self._chart.advance(actions.to(dtype), lengths, huge_rows(unseen))
+            readings = torch.bmm(weights.flatten(1, 2), values.to(weights.dtype)).unflatten(1, weights.shape[1:3])
         self.steps += actions.size(1)
         self._has_gradients |= weights.requires_grad
         return readings.to(dtype), weights.to(dtype)

@@ -1,0 +1,53 @@
+"""Each back end's charts, and the trial that those of Triton must pass."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cas_lstm_plugins.ops.backends import choose_backend
+from cas_lstm_plugins.ops.stack import dense, reference
+from cas_lstm_plugins.ops.stack.guard import Guarded, Widening
+from cas_lstm_plugins.ops.trials import Draw, Trial
+
+SUPERPOSITION = (3,)  # the shape of one step's actions; the other stack's is (Q, G, 2QG + Q)
+
+
+def _charts(backend: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Of the superposition stack, and of the nondeterministic one."""
+    if backend == "numba":
+        from cas_lstm_plugins.ops.stack import packed
+
+        return packed.PackedSuperposition, packed.PackedNondeterministic
+    if backend == "triton":
+        from cas_lstm_plugins.ops.stack import triangular
+
+        return triangular.TriangularSuperposition, triangular.TriangularNondeterministic
+    if backend == "torch":
+        return dense.DenseSuperposition, dense.DenseNondeterministic
+    return reference.SuperpositionReference, reference.NondeterministicReference
+
+
+def _try(backend: str, draw: Draw, *shape: int) -> list[Tensor]:
+    """Long enough for the kernels to need more than one tile."""
+    superposition, nondeterministic = (make() for make in _charts(backend))
+    if shape == SUPERPOSITION:
+        return [superposition.advance(draw(2, 37, 3).softmax(2), [37, 4])]
+    return [nondeterministic.advance(draw(2, 9, *shape), [9, 2]), nondeterministic.scales, nondeterministic.growth]
+
+
+def trial(shape: tuple[int, ...]) -> Trial:
+    """For actions of this shape at each step, since the kernels are compiled for it."""
+    kind = "superposition" if shape == SUPERPOSITION else "nondeterministic"
+    return Trial(f"Triton kernels of the {kind} stack", _try, torch.float64, shape)
+
+
+def new_chart(actions: Tensor, backend: str) -> Guarded | Widening:
+    """An empty chart for actions like these [B, k, ...]."""
+    shape = tuple(actions.shape[2:])
+    name = choose_backend(backend, actions.device, trial(shape))
+    superposition, nondeterministic = _charts(name)
+    if shape == SUPERPOSITION:
+        return Widening(superposition())
+    return Widening(nondeterministic()) if name == "reference" else Guarded(nondeterministic)

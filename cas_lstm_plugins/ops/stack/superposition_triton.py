@@ -1,0 +1,90 @@
+"""GPU kernels of the superposition stack. A program takes one sequence through all its steps.
+
+Column t starts at t(t + 1)/2. Its cell j < t is the weight after step t of the vector that step j + 1 pushed, and
+popping that vector uncovers column j.
+"""
+
+import triton
+import triton.language as tl
+
+from cas_lstm_plugins.ops.launching import kernel
+
+_TILE = tl.constexpr(32)
+
+
+@triton.jit
+def _start(t: tl.tensor) -> tl.tensor:
+    return tl.cast(t, tl.int64) * (t + 1) // 2
+
+
+@kernel(warps=4)
+def forward(
+    cells: tl.tensor,
+    cell_stride: tl.tensor,
+    actions: tl.tensor,
+    counts: tl.tensor,
+    weights: tl.tensor,
+    done: tl.tensor,
+    steps: tl.tensor,
+) -> None:
+    b = tl.program_id(0).to(tl.int64)
+    cells += b * cell_stride
+    for step in range(tl.load(counts + b)):
+        t, call = done + step + 1, b * steps + step
+        push, pop, keep = tl.load(actions + 3 * call), tl.load(actions + 3 * call + 1), tl.load(actions + 3 * call + 2)
+        last = cells + _start(t - 1)
+        for at in range(0, t, _TILE):
+            j = at + tl.arange(0, _TILE)
+            popped = tl.zeros((_TILE, _TILE), tl.float64)
+            for first in range(at + 1, t - 1, _TILE):
+                k = first + tl.arange(0, _TILE)[:, None]
+                below = tl.load(cells + _start(k) + j[None, :], (k < t - 1) & (j[None, :] < k), 0.0)
+                popped += tl.load(last + k, k < t - 1, 0.0) * below
+            new = tl.where(j == t - 1, push, keep * tl.load(last + j, j < t - 1, 0.0) + pop * tl.sum(popped, 0))
+            tl.store(last + t + j, new, j < t)
+            tl.store(weights + call * (done + steps) + j, new, j < t)
+        tl.debug_barrier()  # the next step reads this column
+
+
+@kernel(warps=4)
+def backward(
+    cells: tl.tensor,
+    cell_stride: tl.tensor,
+    d_cells: tl.tensor,
+    d_cell_stride: tl.tensor,
+    actions: tl.tensor,
+    counts: tl.tensor,
+    d_weights: tl.tensor,
+    d_actions: tl.tensor,
+    done: tl.tensor,
+    steps: tl.tensor,
+) -> None:
+    b = tl.program_id(0).to(tl.int64)
+    cells += b * cell_stride
+    d_cells += b * d_cell_stride
+    count = tl.load(counts + b)
+    for undone in range(count):
+        t, call = done + count - undone, b * steps + count - undone - 1
+        pop, keep = tl.load(actions + 3 * call + 1), tl.load(actions + 3 * call + 2)
+        last, d_read = _start(t - 1), d_weights + call * (done + steps)
+        d_new = d_cells + last + t
+        d_pop, d_keep = tl.zeros((_TILE,), tl.float64), tl.zeros((_TILE,), tl.float64)
+        for first in range(0, t - 1, _TILE):
+            k = first + tl.arange(0, _TILE)
+            live = k < t - 1
+            on_top, starts = tl.load(cells + last + k, live, 0.0), _start(k)
+            d_popped = tl.zeros((_TILE, _TILE), tl.float64)
+            for at in range(0, first + 1, _TILE):
+                j = at + tl.arange(0, _TILE)[None, :]
+                d_row = tl.load(d_new + j, j < t - 1, 0.0) + tl.load(d_read + j, j < t - 1, 0.0)
+                places, inside = starts[:, None] + j, live[:, None] & (j < k[:, None])
+                d_popped += tl.load(cells + places, inside, 0.0) * d_row
+                tl.store(d_cells + places, pop * on_top[:, None] * d_row + tl.load(d_cells + places, inside), inside)
+            d_share, d_kept = tl.sum(d_popped, 1), tl.load(d_new + k, live, 0.0) + tl.load(d_read + k, live, 0.0)
+            tl.store(d_cells + last + k, keep * d_kept + pop * d_share + tl.load(d_cells + last + k, live), live)
+            d_pop += on_top * d_share
+            d_keep += on_top * d_kept
+        tl.store(d_actions + 3 * call, tl.load(d_new + t - 1) + tl.load(d_read + t - 1))
+        tl.store(d_actions + 3 * call + 1, tl.sum(d_pop, 0))
+        tl.store(d_actions + 3 * call + 2, tl.sum(d_keep, 0))
+        tl.debug_barrier()  # the step before reads and adds to the same gradients

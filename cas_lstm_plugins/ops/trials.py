@@ -1,0 +1,68 @@
+"""Small cases that a GPU back end must get right on a device before it is used there."""
+
+import functools
+import logging
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+logger = logging.getLogger(__name__)
+
+Draw = Callable[..., Tensor]
+# In float32, cuDNN and the products between our kernels may round to TF32.
+_TOLERANCES = {torch.float64: 1e-9, torch.float32: 5e-3}
+
+
+class Trial(NamedTuple):
+    """`run(backend, draw, *case)` gives an operator's results, for inputs that it gets from `draw(*shape)`."""
+
+    name: str
+    run: Callable[..., Sequence[Tensor]]
+    dtype: torch.dtype
+    case: tuple[Hashable, ...] = ()
+
+    def outcome(self, backend: str, device: torch.device) -> list[Tensor]:
+        """The results, and the gradients of all inputs."""
+        generator, inputs = torch.Generator().manual_seed(0), []
+
+        def noise(shape: Sequence[int]) -> Tensor:
+            return torch.randn(shape, generator=generator, dtype=self.dtype, device="cpu").to(device)
+
+        def draw(*shape: int) -> Tensor:
+            inputs.append(noise(shape).requires_grad_())
+            return inputs[-1]
+
+        results = self.run(backend, draw, *self.case)
+        loss = torch.stack([(result * noise(result.shape)).sum() for result in results]).sum()
+        return [*results, *torch.autograd.grad(loss, inputs)]
+
+    def error(self, backend: str, device: torch.device) -> float:
+        """The largest relative difference from the portable back end."""
+        pairs = zip(self.outcome(backend, device), self.outcome("torch", device), strict=True)
+        return torch.stack([(ours - portable).norm() / portable.norm() for ours, portable in pairs]).max().item()
+
+
+@functools.cache
+def fault(trial: Trial, backend: str, device: torch.device) -> str | None:
+    """What is wrong, if anything."""
+    try:
+        # A new thread is free of the caller's no_grad, autocast and checkpointing.
+        with ThreadPoolExecutor(1) as thread:
+            error = thread.submit(trial.error, backend, device).result()
+    except Exception as failure:  # compilers and drivers raise all kinds
+        last_line = (str(failure).strip().splitlines() or [""])[-1].strip()
+        return f"The {trial.name} failed on {device} with {type(failure).__name__}: {last_line.rstrip('.')}."
+    if error < _TOLERANCES[trial.dtype]:
+        return None
+    return f"The {trial.name} disagreed with the portable back end on {device}, by {error:.1e}."
+
+
+@functools.cache
+def passes(trial: Trial, backend: str, device: torch.device) -> bool:
+    """Warns the first time that it says no."""
+    if cause := fault(trial, backend, device):
+        logger.warning("%s A slower back end runs instead; `casctl doctor` repeats this check.", cause)
+    return not cause

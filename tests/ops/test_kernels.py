@@ -1,0 +1,159 @@
+"""What is particular to the Triton kernels: compiling them, their barriers, and the trials that guard their use."""
+
+import collections
+import importlib
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.utils.checkpoint import checkpoint
+
+from cas_lstm_plugins import UserError
+from cas_lstm_plugins.nn import CASLSTM
+from cas_lstm_plugins.ops import backends, nondeterministic_stack, superposition_stack, trials
+from cas_lstm_plugins.ops.recurrent import cudnn
+from cas_lstm_plugins.ops.recurrent.trials import gate_trial
+from cas_lstm_plugins.ops.stack import StackState, choice
+
+pytestmark = [pytest.mark.short, pytest.mark.parametrize("backend", ["triton"]), pytest.mark.usefixtures("device")]
+
+
+@pytest.fixture
+def kernels(pytestconfig):
+    """Every kernel in the package, by its full name."""
+    from cas_lstm_plugins.ops.launching import Kernel
+
+    root = pytestconfig.rootpath
+    names = [".".join(path.relative_to(root).with_suffix("").parts) for path in root.glob("cas*/**/*_triton.py")]
+    found = {f"{name}.{key}": value for name in names for key, value in vars(importlib.import_module(name)).items()}
+    return {name: value for name, value in found.items() if isinstance(value, Kernel)}
+
+
+@pytest.fixture
+def watch(device, monkeypatch):
+    if device.type != "cpu":
+        pytest.skip("watches the interpreter")
+    from memory_watch import MemoryWatch
+
+    return MemoryWatch(monkeypatch)
+
+
+@pytest.fixture
+def untried():
+    for cached in (trials.fault, trials.passes):
+        cached.cache_clear()
+    yield
+    for cached in (trials.fault, trials.passes):
+        cached.cache_clear()
+
+
+def test_every_kernel_compiles_once_for_each_gpu_dtype_and_automaton(backend, kernels, pytestconfig, tmp_path):
+    root = pytestconfig.rootpath
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path), "PYTHONPATH": str(root)}
+    command = [sys.executable, root / "tests/compile_kernels.py"]
+    lines = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+    compiled = collections.Counter((name, target) for name, target, size in map(str.split, lines) if int(size))
+    assert len(kernels) == 8
+    assert compiled == {(name, gpu): 1 if "superpos" in name else 2 for name in kernels for gpu in ("sm_80", "sm_90")}
+
+
+def test_no_kernel_races_or_strays(backend, kernels, watch, device, poisoned_buffers):
+    for trial in (gate_trial(torch.float64), *map(choice.trial, [choice.SUPERPOSITION, (3, 3, 21)])):
+        assert trial.error(backend, device) < 1e-12
+    assert watch.kernels == set(kernels.values())
+    for kind, shape in enumerate([(3,), (2, 9, 38)]):  # in pieces, and with many configurations
+        actions, results = torch.rand(2, 4, *shape, dtype=torch.float64, requires_grad=True), []
+        for chart in (choice._charts(name)[kind]() for name in (backend, "reference")):
+            loss = sum(chart.advance(piece).sin().sum() for piece in actions.split([2, 1, 1], dim=1))
+            results.append((loss, *torch.autograd.grad(loss, actions)))
+        torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("trial", [gate_trial(torch.float64), choice.trial((3,)), choice.trial((2, 2, 10))])
+def test_the_watch_sees_a_missing_barrier(backend, trial, watch, device, monkeypatch):
+    monkeypatch.setattr("triton.runtime.interpreter.InterpreterBuilder.create_barrier", lambda builder: None)
+    with pytest.raises(Exception, match="no barrier"):
+        trial.outcome(backend, device)
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 1, 6)])
+def test_launches_do_not_grow_with_length(backend, shape, monkeypatch):
+    def run(steps):
+        actions = torch.rand(2, steps, *shape, requires_grad=True)
+        state = StackState(None if shape == (3,) else torch.ones(2, 1), backend)
+        state.advance(actions, torch.ones(2, steps, 1))[0].sum().backward()
+
+    run(1)  # the trial
+    counts, launches = [], []
+    monkeypatch.setattr("cas_lstm_plugins.ops.launching.Kernel.__call__", lambda *given, **more: launches.append(1))
+    for steps in (2, 6):
+        launches.clear()
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            run(steps)
+        counts.append((len(launches), len(profile.events())))
+    assert counts[0] == counts[1] and counts[0][0] == 2
+
+
+def test_nothing_is_made_on_the_default_device(backend, device):
+    actions, x = torch.randn(2, 3, 2, 1, 6, requires_grad=True), torch.randn(2, 3, 3, requires_grad=True)
+    mask, rnn = (
+        torch.arange(3) >= torch.tensor([[3], [2]]),
+        [CASLSTM(3, 4, 2, cell=cell, backend=backend) for cell in ("cas", "lstm")],
+    )
+    with torch.device("meta"):
+        results = [superposition_stack(x, x, padding_mask=mask, backend=backend), *(one(x)[0] for one in rnn)]
+        results.append(nondeterministic_stack(actions, x, x[0, 0], padding_mask=mask, backend=backend))
+        results += torch.autograd.grad(sum(part.sum() for part in results), (actions, x))
+    assert all(part.device == device and part.isfinite().all() for part in results)
+
+
+@pytest.mark.parametrize(("cell", "layers"), [("lstm", 3), ("cas", 0)])
+def test_layers_whose_cells_stay_put_go_to_cudnn(backend, cell, layers, monkeypatch):
+    model, calls, scan = CASLSTM(3, 4, 3, cell=cell, backend=backend), [], cudnn.scan
+    model(torch.randn(2, 2, 3))  # the trial
+    monkeypatch.setattr(cudnn, "scan", lambda *arguments: calls.append(1) or scan(*arguments))
+    assert model(torch.randn(5, 2, 3))[1][1].isfinite().all() and len(calls) == layers
+
+
+def wrong_gradient(launch):
+    def run(kernel, programs, *arguments):
+        launch(kernel, programs, *arguments)
+        if len(arguments) == 10:  # the superposition stack's backward pass
+            arguments[7].mul_(1 + 1e-6)
+
+    return run
+
+
+def no_compiler(launch):
+    def run(*arguments):
+        raise RuntimeError("at 3:4:\nFailed to find C compiler.")
+
+    return run
+
+
+@pytest.mark.parametrize(("spoil", "cause"), [(wrong_gradient, "disagreed .* by 1.0e-06"), (no_compiler, "C compiler")])
+def test_a_faulty_kernel_is_dropped_or_if_forced_refused(backend, spoil, cause, untried, monkeypatch, caplog, device):
+    from cas_lstm_plugins.ops.launching import Kernel
+
+    monkeypatch.setattr(Kernel, "__call__", spoil(Kernel.__call__))
+    monkeypatch.delenv("CAS_BACKEND", raising=False)
+    x = torch.rand(1, 2, 3)
+    with pytest.raises(UserError, match=f"superposition stack .*{cause}"):
+        superposition_stack(x, x, backend=backend)
+    error = trials.Trial.error  # what a GPU would be asked, this device answers
+    monkeypatch.setattr(trials.Trial, "error", lambda trial, name, gpu: error(trial, name, device))
+    gpu, trial = torch.device("cuda", 0), choice.trial(choice.SUPERPOSITION)
+    assert [backends.choose_backend("auto", gpu, trial) for _ in range(2)] == ["torch", "torch"]
+    assert len(caplog.records) == 1 and "cuda:0" in caplog.text and "casctl doctor" in caplog.text
+
+
+def test_a_trial_is_unseen_by_its_caller(backend, untried):
+    x, random_state = torch.randn(3, 2, 3, requires_grad=True), torch.get_rng_state()
+    with torch.inference_mode(), torch.autocast(x.device.type):
+        superposition_stack(x.detach(), x.detach(), backend=backend)
+    assert torch.equal(random_state, torch.get_rng_state())
+    model = CASLSTM(3, 4, 2, backend=backend)
+    gradients = [torch.autograd.grad(y.sum(), x) for y in (checkpoint(model, x, use_reentrant=False)[0], model(x)[0])]
+    torch.testing.assert_close(*gradients)
