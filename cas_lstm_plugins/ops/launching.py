@@ -23,7 +23,7 @@ class Kernel:
         # With more stages, the compiler may move a load ahead of the store that it is meant to see.
         self.options = {"num_warps": warps, "num_stages": 1, "enable_fp_fusion": True}
 
-    def __call__(self, programs: int, first: Tensor, *arguments: Tensor | int, **constants: int) -> None:
+    def __call__(self, programs: int, first: Tensor, /, *arguments: Tensor | int, **constants: int) -> None:
         with torch.cuda.device_of(first):  # Triton launches on the current device, wherever the tensors are
             self.function[(programs,)](first, *arguments, **constants, **self.options)
 

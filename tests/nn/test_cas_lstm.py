@@ -29,6 +29,7 @@ def as_torch_lstm(model, direction=0):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("options", [{"lam": 0}, {"cell": "lstm"}])
 @pytest.mark.parametrize("form", ["time first", "batch first", "unbatched", "packed"])
+@pytest.mark.short
 def test_lambda_zero_and_the_baseline_equal_torch_lstm(backend, options, form):
     model = CASLSTM(4, 6, 3, batch_first=form == "batch first", backend=backend, **options).double()
     shape = {"batch first": (3, 5, 4), "unbatched": (5, 4)}.get(form, (5, 3, 4))
@@ -118,6 +119,7 @@ def test_dropout_acts_in_training_only():
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("mode", ["bfloat16", "float16", "autocast"])
+@pytest.mark.short
 def test_half_precision_stays_close(backend, mode):
     model, x = CASLSTM(8, 16, 2, lam="trainable", backend=backend), torch.randn(20, 3, 8)
     dtype = torch.float32 if mode == "autocast" else getattr(torch, mode)

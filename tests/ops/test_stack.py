@@ -106,9 +106,11 @@ def test_superposition_equals_the_sum_over_all_runs(backend, steps, seed):
 
 @every_backend
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 3e-4)])
-def test_the_authors_vectors(shared, backend, dtype, tolerance):
+@pytest.mark.parametrize("short", [pytest.param(True, marks=pytest.mark.short), False])
+def test_the_authors_vectors(shared, backend, dtype, tolerance, short):
     paths = [*shared.glob("vectors/dvpda_*.npz"), *shared.glob("vectors/sup_*.npz")]
-    assert len(paths) >= 31
+    paths = [path for path in paths if (int(path.stem.split("_")[1][1:]) < 10) == short]
+    assert len(paths) >= (13 if short else 18)
     for path in paths:
         arrays = {name: torch.tensor(array) for name, array in np.load(path).items()}
         names = ["logits", "pushed"] if "logits" in arrays else ["actions", "log_pushed", "log_bottom"]
@@ -180,6 +182,19 @@ def test_padding_anywhere_leaves_the_stack_alone(kind, backend, poisoned_buffers
     assert_same(with_gradients(readings, inputs), with_gradients(expected, inputs))
 
 
+@pytest.mark.short
+@every_kind
+@pytest.mark.parametrize("backend", FAST)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
+def test_a_short_padded_batch(kind, backend, dtype, poisoned_buffers):
+    mask = torch.tensor([[0, 0, 0, 0, 0], [1, 0, 1, 0, 1], [1, 1, 1, 1, 1], [0, 0, 0, 1, 1]], dtype=torch.bool)
+    inputs, results = random_inputs(kind, 4, 5, spread=3.0, dtype=dtype), []
+    for name, own in ((backend, inputs), ("reference", [one.detach().double().requires_grad_() for one in inputs])):
+        parts = stack(*own, padding_mask=mask, return_weights=True, backend=name)
+        results.append(with_gradients(torch.cat(parts, dim=-1), own))
+    assert_same(*results, max(1e-10, 2 * torch.finfo(dtype).eps))
+
+
 @every_kind
 @pytest.mark.parametrize(("batch", "steps"), [(0, 3), (2, 0), (2, 3)])
 def test_nothing_to_read(kind, batch, steps):
@@ -231,6 +246,16 @@ def test_only_sequences_that_lose_range_are_redone(backend):
     assert ours[0][1, 21, 1].abs().sum() > 1e6 * ours[0][1, 21, 0].abs().sum()
 
 
+@pytest.mark.short
+@pytest.mark.parametrize("backend", FAST)
+def test_a_short_comeback(backend):
+    inputs, mask = comeback([10, 1200, 900], 6), torch.arange(6) >= torch.tensor([[5], [6], [3]])
+    guard.counts.clear()
+    ours = with_gradients(stack(*inputs, padding_mask=mask, backend=backend), inputs)
+    assert guard.counts["redone"] == 1
+    assert_same(ours, with_gradients(stack(*inputs, padding_mask=mask, backend="reference"), inputs))
+
+
 @pytest.mark.parametrize("backend", FAST)
 def test_large_but_harmless_weights_need_no_log_space(backend):
     inputs = random_inputs("nondeterministic", 2, 40, 2, 2, spread=60.0)
@@ -242,6 +267,7 @@ def test_large_but_harmless_weights_need_no_log_space(backend):
 
 @every_backend
 @pytest.mark.parametrize("value", [-torch.inf, torch.inf, torch.nan])
+@pytest.mark.short
 def test_a_step_with_no_answer_gives_nan_in_its_own_sequence_alone(backend, value):
     actions, *rest = random_inputs("nondeterministic", 2, 6)
     broken = actions.detach().clone()
@@ -269,6 +295,7 @@ def test_the_weight_of_an_impossible_action_changes_nothing(backend):
 
 @every_backend
 @pytest.mark.parametrize(("dtype", "nats", "behind"), [(torch.float32, 88, 88), (torch.float64, 200, 760)])
+@pytest.mark.short
 def test_a_tiny_weight_on_a_huge_value_counts(backend, dtype, nats, behind):
     """Only state 1 has the value on top. It starts far behind, and then closes to exp(-nats)."""
     actions = torch.full((1, 2, 2, 1, 6), -torch.inf, dtype=dtype)
@@ -325,6 +352,19 @@ def test_reordered_stacks_continue_their_ancestors(backend, case):
         order = torch.cat([torch.randperm(len(sources)), torch.tensor([0])])[: 6 if step < 20 else 2]
         state.reorder(order)
         sources, pushed = sources[order], pushed[order]
+
+
+@pytest.mark.short
+@every_kind
+@pytest.mark.parametrize("backend", FAST)
+@torch.no_grad()
+def test_a_short_reordering(kind, backend):
+    actions, values, *bottom = inputs = random_inputs(kind, 2, 5)
+    state, order = new_state(inputs, backend), torch.tensor([1, 1, 0])
+    state.advance(actions[:, :3], values[:, :3])
+    state.reorder(order)
+    ours = state.advance(actions[order, 3:], values[order, 3:])[0]
+    assert_same([ours], [stack(actions, values, *bottom, backend="reference")[order, 3:].view_as(ours)])
 
 
 def test_the_back_ends_refuse_what_they_cannot_differentiate():
