@@ -1,7 +1,6 @@
 """The two programs that `launch` starts: a trainer, and torchrun, which starts several of those."""
 
 import contextlib
-import functools
 import os
 import signal
 import sys
@@ -48,8 +47,8 @@ def launcher() -> None:
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
     # Ranks that wait in NCCL cannot act on SIGTERM, and torchrun's later SIGKILL would look like the cause.
-    close = functools.partialmethod(SubprocessContext.close, death_sig=signal.SIGUSR2)
-    SubprocessContext.close = close  # type: ignore[method-assign, assignment]
+    close = SubprocessContext.close
+    SubprocessContext.close = lambda self, *_, **__: close(self, signal.SIGUSR2)  # type: ignore[method-assign]
     try:
         run.run(run.parse_args(["--signals-to-handle", "SIGHUP,SIGQUIT", *sys.argv[1:]]))
     except ChildFailedError as error:
