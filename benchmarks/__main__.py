@@ -29,6 +29,7 @@ def main() -> int:
         args.backend = choose_backend(args.backend, args.device)  # by name, so that it cannot fall back unnoticed
     except UserError as error:
         parser.error(str(error))
+    torch.backends.cudnn.allow_tf32 = False  # or only the baseline would round its products
     torch.set_num_threads(args.threads)
     if args.device.type == "cuda" and args.device.index:
         torch.cuda.set_device(args.device)

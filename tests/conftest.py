@@ -20,7 +20,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if config.getoption("device").type == "cpu":
-        os.environ["TRITON_INTERPRET"] = "1"
+        os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")  # or trainings would be interpreted too
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for `poisoned_buffers`
     if importlib.util.find_spec("fairseq"):  # only now: it imports Triton, which reads that variable once
         config.pluginmanager.import_plugin("trained")

@@ -73,12 +73,14 @@ class RecurrentStack(nn.Module):
             x = x + results[-1][0] if self.residual else results[-1][0]
         return x, results
 
-    def forward(self, x: Tensor, states: Sequence[State], batch_sizes: Sequence[int]) -> tuple[Tensor, list[State]]:
+    def forward(
+        self, x: Tensor, states: Sequence[State], batch_sizes: Sequence[int], all_cells: bool = False
+    ) -> tuple[Tensor, list[State]]:
         """Packed x [N, m] and each layer's initial (h, c) [B, d] -> output [N, d] and each layer's (h, c) [N, d].
 
-        Read c only at each sequence's last step. State dropout draws one mask for each layer and sequence.
+        Without `all_cells`, read c only at each sequence's last step. State dropout draws one mask for each layer and
+        sequence.
         """
-
         layers = self._weights()
 
         def over_sequence(weights: recurrent.LayerWeights) -> recurrent.Step:
@@ -86,7 +88,7 @@ class RecurrentStack(nn.Module):
             mask = dropout(torch.ones_like(widened(states[0][0])), self.state_dropout, True) if dropping else None
             cells_go_up = layers[-1].mix is not None
             return lambda x, below, state: recurrent.scan(
-                x, below, state, weights, batch_sizes, self.backend, mask, cells_go_up
+                x, below, state, weights, batch_sizes, self.backend, mask, all_cells or cells_go_up
             )
 
         return self._climb(x, states, [over_sequence(weights) for weights in layers])

@@ -54,12 +54,17 @@ def usable_backends(device: torch.device) -> list[str]:
     return [name for name in BACKENDS if not _obstacle(name, device)]
 
 
+def asked_for(requested: str) -> str:
+    """`CAS_BACKEND` replaces "auto"."""
+    return (os.environ.get("CAS_BACKEND") or "auto") if requested == "auto" else requested
+
+
 def choose_backend(requested: str, device: torch.device, trial: Trial | None = None) -> str:
-    """One of `BACKENDS`. `CAS_BACKEND` replaces "auto"; a back end that was asked for by name runs or raises.
+    """One of `BACKENDS`. A back end that was asked for by name runs or raises.
 
     An operator with Triton kernels gives the `trial` that they must pass.
     """
-    name = (os.environ.get("CAS_BACKEND") or "auto") if requested == "auto" else requested
+    name = asked_for(requested)
     if name == "auto":
         return _best(device, trial)
     if name not in BACKENDS:

@@ -45,6 +45,14 @@ class Trial(NamedTuple):
         return torch.stack([(ours - portable).norm() / portable.norm() for ours, portable in pairs]).max().item()
 
 
+def _root_cause(failure: BaseException) -> str:
+    """Triton wraps an error once for each function that it passes through, and quotes the source before it."""
+    while failure.__cause__:
+        failure = failure.__cause__
+    message = " ".join(str(getattr(failure, "error_message", None) or failure).split())
+    return f"{type(failure).__name__}: {message[:300].rstrip('.')}"
+
+
 @functools.cache
 def fault(trial: Trial, backend: str, device: torch.device) -> str | None:
     """What is wrong, if anything."""
@@ -53,8 +61,7 @@ def fault(trial: Trial, backend: str, device: torch.device) -> str | None:
         with ThreadPoolExecutor(1) as thread:
             error = thread.submit(trial.error, backend, device).result()
     except Exception as failure:  # compilers and drivers raise all kinds
-        last_line = (str(failure).strip().splitlines() or [""])[-1].strip()
-        return f"The {trial.name} failed on {device} with {type(failure).__name__}: {last_line.rstrip('.')}."
+        return f"The {trial.name} failed on {device} with {_root_cause(failure)}."
     if error < _TOLERANCES[trial.dtype]:
         return None
     return f"The {trial.name} disagreed with the portable back end on {device}, by {error:.1e}."

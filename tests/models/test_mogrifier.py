@@ -183,3 +183,13 @@ def test_the_grid_search_reaches_the_peak_and_leaves_nan():
 def test_refusals(build, options, message):
     with pytest.raises(UserError, match=message):
         build("mogrifier_lm_tiny", **options)
+
+
+@pytest.mark.short
+@pytest.mark.parametrize("backend", ["triton"])
+def test_a_plain_encoder_hands_on_the_cells_of_padded_rows(build, backend, monkeypatch):
+    model = build("mogrifier_reverse_copy", mogrifier_rounds=0, input_gate="free", hidden_size=5).eval()
+    source = torch.tensor([[4, 5, 6, 2], [4, 2, 1, 1]])
+    expected = model(source, None, source)[0]
+    monkeypatch.setenv("CAS_BACKEND", backend)  # where plain layers go to cuDNN, which keeps all but the last cells
+    torch.testing.assert_close(model(source, None, source)[0], expected)

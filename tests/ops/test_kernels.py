@@ -128,7 +128,7 @@ def wrong_gradient(launch):
 
 def no_compiler(launch):
     def run(*arguments):
-        raise RuntimeError("at 3:4:\nFailed to find C compiler.")
+        raise ValueError("at 3:4:\n  ^") from RuntimeError("Failed to find C compiler.\nSet CC.")
 
     return run
 

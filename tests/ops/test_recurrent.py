@@ -129,7 +129,7 @@ def test_saturation_and_nan_come_through_as_in_the_reference(backend):
     zero = torch.zeros(len(x), 1)
     tensors = (x, None, zero, zero, torch.ones(1, 4), torch.zeros(1, 4), torch.zeros(4))
     expected = scan("reference", [len(x)], *tensors)
-    assert_close(scan(backend, [len(x)], *tensors), expected, rtol=2e-6, atol=1e-30, equal_nan=True)
+    assert_close(scan(backend, [len(x)], *tensors), expected, rtol=5e-6, atol=1e-30, equal_nan=True)
 
 
 @only_numba

@@ -50,7 +50,7 @@ class Reader(nn.Module):
         batch, steps = tokens.shape
         x = dropout(self.embed(tokens.t().flatten()), self.dropout, self.training)
         last = slice(-batch, None) if lengths is None else (lengths - 1) * batch + torch.arange(batch).to(lengths)
-        y, states = _results(self.rnn(x, _by_layer(states), [batch] * steps)[1], last)
+        y, states = _results(self.rnn(x, _by_layer(states), [batch] * steps, all_cells=lengths is not None)[1], last)
         return y.unflatten(0, (steps, batch)).transpose(0, 1), states
 
     def stepper(self, rows: int) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.ops.backends import choose_backend
+from cas_lstm_plugins.ops.backends import asked_for, choose_backend
 from cas_lstm_plugins.ops.linear import stepwise_linear
 from cas_lstm_plugins.ops.precision import widened
 from cas_lstm_plugins.ops.recurrent import cudnn, reference
@@ -46,7 +46,11 @@ def scan(
     name = choose_backend(backend, x.device, gate_trial(x.dtype))
     if name == "reference":
         return reference.scan(x, below, state, weights, batch_sizes, mask)
-    plain = (x.is_cuda or name == "triton") and not all_cells and cudnn.suits(weights, mask)
+    plain = (
+        (name == "triton" or (x.is_cuda and asked_for(backend) == "auto"))
+        and not all_cells
+        and cudnn.suits(weights, mask)
+    )
     if plain and passes(cudnn_trial(x.dtype), "cudnn", x.device):
         return cudnn.scan(x, state, weights, batch_sizes)
     return fused_scan(x, below, state, weights, batch_sizes, mask, name)

@@ -1,17 +1,19 @@
 """Each back end's charts, and the trial that those of Triton must pass."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.ops.backends import choose_backend
+from cas_lstm_plugins.ops.backends import asked_for, choose_backend
 from cas_lstm_plugins.ops.stack import dense, reference
 from cas_lstm_plugins.ops.stack.guard import Guarded, Widening
 from cas_lstm_plugins.ops.trials import Draw, Trial
 
 SUPERPOSITION = (3,)  # the shape of one step's actions; the other stack's is (Q, G, 2QG + Q)
+_MOST_CONFIGURATIONS = 64  # QG; above that, a kernel's tile outgrows the shared memory of many GPUs
 
 
 def _charts(backend: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -46,6 +48,8 @@ def trial(shape: tuple[int, ...]) -> Trial:
 def new_chart(actions: Tensor, backend: str) -> Guarded | Widening:
     """An empty chart for actions like these [B, k, ...]."""
     shape = tuple(actions.shape[2:])
+    if math.prod(shape[:2]) > _MOST_CONFIGURATIONS and actions.is_cuda and asked_for(backend) == "auto":
+        backend = "torch"
     name = choose_backend(backend, actions.device, trial(shape))
     superposition, nondeterministic = _charts(name)
     if shape == SUPERPOSITION:
