@@ -7,4 +7,5 @@ source "$(dirname "${BASH_SOURCE[0]}")/../recipes/lib.sh"
 if [[ -n ${CAS_TEST_DATA:-} ]]; then CAS_TEST_DATA=$(cd "$CAS_TEST_DATA" && pwd); fi
 use_environment "$ROOT/.venv-dev" "[dev]"
 cd "$ROOT"
-exec python -m pytest "$@"
+# Most of the time goes to small trainings, which gain nothing from a second thread.
+OMP_NUM_THREADS=1 exec python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"

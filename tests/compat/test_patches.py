@@ -48,12 +48,11 @@ def test_a_copy_that_is_cut_short_leaves_the_old_checkpoint(tmp_path, monkeypatc
     last.write_text("old")
 
     def cut_short(source, target):
-        with open(target, "w") as file:  # noqa: PTH123
-            file.write("n")
+        target.write(b"n")
         raise OSError("No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(OSError):
-        patch.setattr(shutil, "copyfile", cut_short)
+        patch.setattr(shutil, "copyfileobj", cut_short)
         PathManager.copy(str(new), str(last), overwrite=True)
     assert sorted(path.read_text() for path in tmp_path.iterdir()) == ["new", "old"]
     assert PathManager.copy(str(new), str(last), overwrite=True)

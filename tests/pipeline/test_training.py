@@ -179,7 +179,7 @@ def test_a_run_is_never_overwritten(fit, raw_run, data, other_data, tmp_path):
         ("--lr=-0.01", "--lr is -0.01"),
         ("--warmup-updates 0", "above 0"),
         ("--label-smoothing 5", "below 1"),
-        ("--optimizer sgd --adam-eps 1", "--adam-eps"),
+        ("--optimizer sgd --lr 1 --adam-eps 1", "--adam-eps"),
         ("stray", "Flags begin with"),
     ],
 )
