@@ -90,7 +90,7 @@ def test_the_length_limit_is_kept_and_can_be_raised(lm_run, caplog):
         (["--length-limit", "6"], r"above --length-limit 6.*--max-length 5"),
         (["--sample-break-mode", "none"], "one whole line"),
         (["--tokens-per-sample", "9"], "--length-limit sets"),
-        (["--task", "language_modeling"], "a line at a time"),
+        (["--task", "language_modeling"], "with the task cas_sentence_lm"),
         (["--lr-shrink", "0"], "--lr-shrink is 0"),
         (["--best-checkpoint-metric", "nll_loss"], "reports no"),
         (["--criterion", "label_smoothed_cross_entropy"], "Label smoothing"),

@@ -74,13 +74,14 @@ def test_machines_that_disagree_are_refused(start, copy, meeting):
 
 
 def test_two_machines_train_one_model_and_a_signal_to_the_second_stops_both(start, copy, meeting):
+    before = run_folder.latest(copy).best
     first, second = (start(copy, *meeting, "--node-rank", rank) for rank in (0, 1))
     wait_until_training(copy, first)
     second.terminate()
     assert [first.wait(120), second.wait(120)] == [128 + signal.SIGTERM] * 2, first.stderr.read()
     saved = run_folder.latest(copy)
     assert 10 <= saved.updates < 5000 and saved.config["distributed_training"]["distributed_world_size"] == 2
-    assert saved.best < 9 and f"{saved.updates:,} updates" in first.stdout.read()
+    assert saved.best < before and f"{saved.updates:,} updates" in first.stdout.read()
 
 
 def test_a_rank_that_dies_ends_the_run_with_its_cause(start, copy):
