@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.significance import PairedTest
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
 
@@ -16,6 +17,24 @@ _TOKENISER_BY_LANGUAGE = {"zh": "zh", "ja": "char", "th": "char"}
 
 def _looks_tokenised(lines: Sequence[str]) -> bool:
     return sum(line.rstrip().endswith(" .") for line in lines) >= min(100, max(1, len(lines) / 4))
+
+
+def tokenized_bleu(hypotheses: Sequence[str], references: Sequence[str]) -> float:
+    """The BLEU of older papers, on text as it was cut for the model and with no smoothing."""
+    return BLEU(tokenize="none", smooth_method="none", force=True).corpus_score(hypotheses, [references]).score
+
+
+def paired_bootstrap(
+    ours: Sequence[str], theirs: Sequence[str], references: Sequence[str], signature: str
+) -> dict[str, float]:
+    """sacreBLEU's test of whether two systems' difference in BLEU would hold on other such sentences."""
+    fields = dict(field.split(":", 1) for field in signature.split("|"))
+    tokenize = max((name for name in BLEU.TOKENIZERS if fields["tok"].startswith(name)), key=len)
+    bleu = BLEU(lowercase=fields["case"] == "lc", tokenize=tokenize, force=True, references=[references])
+    _, scores = PairedTest([("theirs", theirs), ("ours", ours)], {"BLEU": bleu}, None, "bs")()
+    before, after = scores["BLEU"]
+    # It counts the resamples that differ by more than the whole does, and so finds equal systems different.
+    return {"difference": after.score - before.score, "p": after.p_value if after.score != before.score else 1.0}
 
 
 class TranslationMetrics:

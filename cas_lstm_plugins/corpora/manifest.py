@@ -20,6 +20,7 @@ _COMMON = {
     "reverse-copy": {"task", "vocabulary", "unit"},
     "classification": {"task", "vocabulary", "unit", "tokenizer", "cased", "labels", "sides", "columns"},
 }
+_OPTIONAL = {"text_form", "partial"}
 TASK_NAMES = {
     "translation": "translation",
     "lm": "language modelling",
@@ -39,7 +40,7 @@ def write_manifest(folder: Path, kind: str, contents: Manifest) -> Manifest:
 
 def common_part(manifest: Manifest) -> Manifest:
     """What a run takes over from its data, and an export from its run."""
-    return {key: manifest[key] for key in sorted(_COMMON[manifest["task"]])}
+    return {key: manifest[key] for key in sorted(_COMMON[manifest["task"]] | (_OPTIONAL & manifest.keys()))}
 
 
 def read_manifest(folder: Path, *kinds: str) -> Manifest:

@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 _SGML_START = re.compile(r"\s*<(\?xml|!doctype\s+mteval|mteval|srcset|refset|tstset)\b", re.IGNORECASE)
 _TAGGED_START = re.compile(r"\s*<(url>[^<]*</url>|doc\s+docid=[^>]*>)\s*$", re.IGNORECASE)
 _TALK_TAG = re.compile(r"\s*</?(doc|url|keywords|speaker|talkid|title|description|reviewer|translator)\b[^>]*>")
+_TITLE_TAG = re.compile(r"</?(title|description)>")
 _SIDE_TAG = re.compile(r"<(src|ref)[\s>]")
 _SEG_TAG = re.compile(r"(</?seg(?:\s[^<>]*)?/?>)", re.IGNORECASE)
 # Only with the semicolon: these files hold bare ampersands, as in "R&D", so no XML parser reads them.
@@ -55,35 +56,41 @@ def _sgml_blocks(name: str, blocks: Iterable[list[str]]) -> Iterator[list[str]]:
         raise UserError(f"{name} is XML or SGML with no <seg> elements. Give plain text, one sentence a line.")
 
 
-def read_segment_blocks(path: Path, encoding: str = "utf-8") -> Iterator[list[str]]:
-    """`read_blocks`, with the markup taken out if the first line that has text shows any."""
+def read_segment_blocks(path: Path, encoding: str = "utf-8", titles: bool = False) -> Iterator[list[str]]:
+    """`read_blocks`, with the markup taken out if the first line that has text shows any.
+
+    With `titles`, the titles and descriptions of IWSLT's talks are text.
+    """
     blocks, head, first = read_blocks(path, encoding), [], ""
     for block in blocks:
         head.append(block)
         if first := next((line for line in block if line.strip()), ""):
             break
-    everything = itertools.chain(head, blocks)
+    everything: Iterator[list[str]] = itertools.chain(head, blocks)
     if _SGML_START.match(first):
         yield from _sgml_blocks(name_of(path), everything)
     elif _TAGGED_START.match(first):
-        logger.warning("%s is in IWSLT's format, so its tagged lines are left out.", name_of(path))
+        if titles:
+            everything = ([_TITLE_TAG.sub("", line) for line in block] for block in everything)
+        else:
+            logger.warning("%s is in IWSLT's format, so its tagged lines are left out.", name_of(path))
         yield from ([line for line in block if not _TALK_TAG.match(line)] for block in everything)
     else:
         yield from everything
 
 
-def read_segments(path: Path, encoding: str = "utf-8") -> Iterator[str]:
+def read_segments(path: Path, encoding: str = "utf-8", titles: bool = False) -> Iterator[str]:
     """`read_segment_blocks`, a segment at a time."""
-    return itertools.chain.from_iterable(read_segment_blocks(path, encoding))
+    return itertools.chain.from_iterable(read_segment_blocks(path, encoding, titles))
 
 
 def read_pairs(
-    source: Path, target: Path, encoding: str = "utf-8", allow_empty: bool = False
+    source: Path, target: Path, encoding: str = "utf-8", allow_empty: bool = False, titles: bool = False
 ) -> Iterator[tuple[str, str]]:
     """The segments of two files side by side. Raises if they are empty, or once it is clear that the counts differ."""
     if source == target == STDIN:
         raise UserError("Only one side can come from standard input. Name a file for the other.")
-    sides = read_segments(source, encoding), read_segments(target, encoding)
+    sides = read_segments(source, encoding, titles), read_segments(target, encoding, titles)
     count = 0
     for left, right in itertools.zip_longest(*sides):
         if left is None or right is None:

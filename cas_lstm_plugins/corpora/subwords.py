@@ -2,10 +2,12 @@
 
 import hashlib
 import io
+import itertools
 import logging
 import random
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from pathlib import Path
 
@@ -59,7 +61,8 @@ class Subwords:
     def __init__(self, serialized: bytes) -> None:
         self.serialized = serialized
         self._model = sentencepiece.SentencePieceProcessor(model_proto=serialized)
-        self.pieces: list[str] = self._model.id_to_piece(list(range(self._model.get_piece_size())))
+        used = [number for number in range(self._model.get_piece_size()) if not self._model.is_unused(number)]
+        self.pieces: list[str] = self._model.id_to_piece(used)
         self.fingerprint = fingerprint(self.pieces)
         self._characters = {piece for piece in self.pieces if len(piece) == 1} | {" "}
 
@@ -102,6 +105,19 @@ class Subwords:
                 "The text has only %d subwords, so the vocabulary is lowered from %d.", len(subwords.pieces), size
             )
         return subwords
+
+    def frequent(self, sides: Iterable[Sequence[str]], count: int) -> "Subwords":
+        """A BPE model with only the characters, and the pieces that occur `count` times in the lines of some side."""
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+        counts = (Counter(itertools.chain.from_iterable(self.encode(lines))) for lines in sides)
+        kept = {number for own in counts for number in own if own[number] >= count}
+        model = ModelProto.FromString(self.serialized)
+        for number, entry in enumerate(model.pieces):
+            if number >= SPECIALS and len(entry.piece) > 1 and number not in kept:
+                entry.type = entry.UNUSED  # merges still pass through it, and are undone if they end there
+        model.pieces.sort(key=lambda entry: entry.type == entry.UNUSED)  # so that the rest have the first numbers
+        return Subwords(model.SerializeToString())
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         """Tidy lines -> piece numbers, with no end-of-sentence."""

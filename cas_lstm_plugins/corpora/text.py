@@ -39,7 +39,7 @@ def name_of(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
-def _chunks(path: Path) -> Iterator[bytes]:
+def read_chunks(path: Path) -> Iterator[bytes]:
     """The file's bytes, uncompressed, as they become available."""
     name = name_of(path)
     try:
@@ -80,7 +80,7 @@ def _is_multibyte_utf8(data: bytes) -> bool:
 
 def _texts(path: Path, encoding: str) -> Iterator[str]:
     """Decoded chunks. At a bad byte, yields the text before it and then raises `UnicodeDecodeError`."""
-    encoding, chunks, chunk = _codec(encoding), _chunks(path), b""
+    encoding, chunks, chunk = _codec(encoding), read_chunks(path), b""
     for more in chunks:
         chunk += more
         if not any(mark.startswith(chunk) for mark in _BYTE_ORDER_MARKS):
@@ -165,7 +165,7 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
 def read_byte_blocks(path: Path) -> Iterator[list[str]]:
     """`read_blocks` with every byte but LF kept as it is. Those that are not UTF-8 become surrogate escapes."""
     count, rest = 0, b""
-    for chunk in _chunks(path):
+    for chunk in read_chunks(path):
         *lines, rest = (rest + chunk).split(b"\n")
         if len(lines[0] if lines else rest) > MAX_LINE_BYTES:
             raise UserError(f"{name_of(path)}, line {count + 1}: longer than 1 MB. Put one sentence on each line.")

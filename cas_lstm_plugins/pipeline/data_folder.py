@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cas_lstm_plugins.corpora import subwords
+from cas_lstm_plugins.corpora import subwords, word_classes
 from cas_lstm_plugins.corpora.manifest import FILE_NAME, Manifest
 from cas_lstm_plugins.corpora.symbols import Symbols
 from cas_lstm_plugins.corpora.text import read_lines
@@ -49,7 +49,8 @@ def _has_subwords(manifest: Manifest) -> bool:
 
 def load_vocabulary(folder: Path, manifest: Manifest) -> Vocabulary:
     path = folder / subwords.FILE_NAME if _has_subwords(manifest) else dictionary_paths(folder, None)[0]
-    vocabulary = subwords.Subwords.load(folder) if _has_subwords(manifest) else Symbols.load(path, manifest["unit"])
+    symbols = word_classes.ClassedWords if manifest.get("text_form") == word_classes.FORM else Symbols
+    vocabulary = subwords.Subwords.load(folder) if _has_subwords(manifest) else symbols.load(path, manifest["unit"])
     if vocabulary.fingerprint != manifest["vocabulary"]:
         raise UserError(f"{path} is not the one this folder was made with. Put that one back.")
     return vocabulary

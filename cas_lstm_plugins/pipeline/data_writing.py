@@ -11,6 +11,7 @@ from typing import Any
 import cas_lstm_plugins
 from cas_lstm_plugins.corpora import subwords
 from cas_lstm_plugins.corpora.manifest import Manifest, write_manifest
+from cas_lstm_plugins.corpora.protocols import Dropped, note_dropped
 from cas_lstm_plugins.corpora.text import STDIN
 from cas_lstm_plugins.corpora.units import Vocabulary
 from cas_lstm_plugins.errors import UserError
@@ -63,15 +64,13 @@ def binarize(
 
     builders = [make_builder(f"{prefix}.bin", "mmap", len(vocabulary.pieces)) for prefix in prefixes]
     tokens, unknown, longest = ([0] * len(prefixes) for _ in range(3))
-    dropped: dict[str, dict[str, Any]] = {}
+    dropped: Dropped = {}
     stream, read = iter(rows), 0
     while batch := list(itertools.islice(stream, _BATCH)):
         for sides in zip(*(vocabulary.encode(side) for side in zip(*batch, strict=True)), strict=True):
             read += 1
             if reason := fault([len(side) for side in sides]):
-                record = dropped.setdefault(reason, {"lines": 0, "first_lines": []})
-                record["lines"] += 1
-                record["first_lines"] = [*record["first_lines"], read][:5]
+                note_dropped(dropped, reason, read)
                 continue
             for n, side in enumerate(sides):
                 builders[n].add_item(torch.tensor([*side, subwords.EOS]))

@@ -10,6 +10,7 @@ from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.corpora.segments import read_pairs
 from cas_lstm_plugins.corpora.subwords import UNK
 from cas_lstm_plugins.corpora.text import STDIN, name_of
+from cas_lstm_plugins.corpora.text_forms import text_form
 from cas_lstm_plugins.corpora.units import prepare, read_lm_lines
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline import reverse_copy
@@ -38,7 +39,7 @@ def evaluate_translation(
     folders: Sequence[ModelFolder], request: Request, tokenize: str | None, lowercase: bool
 ) -> tuple[Figures, list[str]]:
     """The figures, and the translations."""
-    from cas_lstm_plugins.analysis.translation_metrics import TranslationMetrics
+    from cas_lstm_plugins.analysis.translation_metrics import TranslationMetrics, tokenized_bleu
 
     if request.reference:
         split, pairs = None, list(read_pairs(request.source or STDIN, request.reference, request.encoding))
@@ -46,12 +47,18 @@ def evaluate_translation(
         raise UserError("BLEU needs a reference translation. Name it with --reference.")
     else:
         split, pairs = split_pairs(folders[0], request.split, request.data)
-    metrics = TranslationMetrics(folders[0].manifest["languages"][1], tokenize, lowercase)
+    languages = folders[0].manifest["languages"]
+    form = text_form(folders[0].manifest.get("text_form"), languages)
+    metrics = TranslationMetrics(languages[1], tokenize, lowercase or form.tokenised)
     sources, references = zip(*pairs, strict=True)
     decoding, translator = request.decoding, load_translator(folders, request.device, request.length_limit)
-    hypotheses = translator.translate(sources, **dataclasses.asdict(decoding))
+    found = [best.text for block in translator._translate_blocks([sources], 1, decoding, False) for [best] in block]
+    hypotheses = list(map(form.restore, found))
+    figures = metrics(hypotheses, references)
+    if form.tokenised:
+        figures["tokenized_bleu"] = tokenized_bleu(found, [form.prepare(line, 1) for line in references])
     settings = {"split": split, "beam": decoding.beam_for(1), "length_penalty": decoding.length_penalty}
-    return metrics(hypotheses, references) | settings, hypotheses
+    return figures | settings, hypotheses
 
 
 def _lines(model: ModelFolder, request: Request) -> tuple[str | None, str, list[str], Any]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import cas_lstm_plugins
 from cas_lstm_plugins.corpora.manifest import TASK_NAMES, Manifest
 from cas_lstm_plugins.corpora.subwords import SPECIALS, Subwords
+from cas_lstm_plugins.corpora.text_forms import text_form
 from cas_lstm_plugins.corpora.units import Vocabulary
 from cas_lstm_plugins.corpora.words import Tokenizer
 from cas_lstm_plugins.errors import UserError
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from cas_lstm_plugins.pipeline.language_model import LanguageModel
     from cas_lstm_plugins.pipeline.translator import Translator
 
-_SHARED = ("task", "vocabulary", "languages", "unit", "labels", "sides", "tokenizer", "cased")
+_SHARED = ("task", "vocabulary", "languages", "unit", "labels", "sides", "tokenizer", "cased", "text_form")
 _MAIN_COMMAND = {"translation": "translate", "lm": "generate", "reverse-copy": "evaluate", "classification": "classify"}
 
 
@@ -123,7 +124,8 @@ def load_translator(folders: Sequence[ModelFolder], device: str, length_limit: i
 
     assert isinstance(subwords, Subwords)
     limits = (min(folder.manifest[key] for folder in folders) for key in ("max_length", "longest_source"))
-    return Translator(ensemble, subwords, *limits)
+    form = text_form(folders[0].manifest.get("text_form"), folders[0].manifest["languages"])
+    return Translator(ensemble, subwords, form, *limits)
 
 
 def load_language_model(folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> LanguageModel:

@@ -5,34 +5,40 @@ import logging
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from cas_lstm_plugins.corpora import subwords
+from cas_lstm_plugins.corpora import protocols, subwords
+from cas_lstm_plugins.corpora.downloads.record import partial_reasons
 from cas_lstm_plugins.corpora.manifest import Manifest, read_manifest
 from cas_lstm_plugins.corpora.segments import read_pairs
-from cas_lstm_plugins.corpora.subwords import Subwords, tidy
+from cas_lstm_plugins.corpora.subwords import Subwords
+from cas_lstm_plugins.corpora.text_forms import text_form
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.files import whole_folder
 from cas_lstm_plugins.pipeline import data_folder, data_writing
 
 logger = logging.getLogger(__name__)
 
-Pair = tuple[str, str]
+Pair = protocols.Pair
+VOCAB_SIZE = 8000
+_PROTOCOL_LENGTH = 1000  # subwords; more than any pair that a protocol keeps
 _RATIO_FLOOR = 5  # subwords; a shorter side counts as this long, since "Ja." may well take a whole phrase
 
 
 @dataclass(frozen=True)
 class Options:
-    vocab_size: int = 8000
+    vocab_size: int | None = None  # the protocol's, or else VOCAB_SIZE
     subword_algorithm: str = "bpe"
     subword_sample: int = 1_000_000  # lines
     max_length: int = 250  # subwords
     max_ratio: float = 3.0
     encoding: str = "utf-8"
     seed: int = 1
+    protocol: str | None = None
+    train_size: int | None = None  # for a protocol that samples
 
 
 def _language_of(path: Path) -> str | None:
@@ -62,12 +68,15 @@ def _check_splits(splits: Mapping[str, tuple[Path, Path]]) -> None:
             raise UserError(f"The {name} files are in the opposite order to the training files. Put the source first.")
 
 
+def _prepared(pairs: Iterable[Pair], prepare: protocols.Prepare) -> Iterator[Pair]:
+    return ((prepare(source, 0), prepare(target, 1)) for source, target in pairs)
+
+
 def _spool(pairs: Iterable[Pair], file: IO[str]) -> Iterator[str]:
-    """Write tidy pairs to `file`, as a pipe cannot be read twice. Yields the lines of those with no blank side."""
+    """Write prepared pairs to `file`, as a pipe cannot be read twice. Yields the lines of those with no blank side."""
     for pair in pairs:
-        lines = [tidy(side) for side in pair]
-        file.write("\t".join(lines) + "\n")
-        yield from lines if all(lines) else ()
+        file.write("\t".join(pair) + "\n")
+        yield from pair if all(pair) else ()
 
 
 def _unspool(file: IO[str]) -> Iterator[Pair]:
@@ -87,11 +96,45 @@ def _fault(lengths: list[int], options: Options) -> str | None:
     return None
 
 
-def _reused(source: Path) -> Subwords:
-    vocabulary = data_folder.load_vocabulary(source, read_manifest(source, "data", "run", "model"))
+def _reused(source: Path, protocol: protocols.Protocol | None) -> tuple[Subwords, str | None]:
+    """Its subwords, and the form of the text that they were learnt from."""
+    manifest = read_manifest(source, "data", "run", "model")
+    vocabulary = data_folder.load_vocabulary(source, manifest)
+    if protocol and protocol.text_form != manifest.get("text_form"):
+        raise UserError(f"{source} was not made by this protocol. Leave out --protocol or --vocab-from.")
     if not isinstance(vocabulary, Subwords):
         raise UserError(f"{source} has a {vocabulary.unit} vocabulary, and translation needs subwords. Name another.")
-    return vocabulary
+    return vocabulary, manifest.get("text_form")
+
+
+def _protocol(options: Options, splits: Container[str]) -> protocols.Protocol | None:
+    if options.protocol is not None and options.protocol not in protocols.TRANSLATION:
+        raise unknown_choice("protocol", options.protocol, protocols.TRANSLATION)
+    protocol = protocols.TRANSLATION.get(options.protocol or "")
+    if options.train_size and not (protocol and protocol.train_size):
+        raise UserError("--train-size is for --protocol europarl. Add that, or leave it out.")
+    if "valid" not in splits and not (protocol and protocol.makes_valid):
+        raise UserError("Training needs validation text. Give --valid SRC TGT.")
+    return protocol
+
+
+def _select(
+    splits: Mapping[str, tuple[Path, Path]],
+    options: Options,
+    protocol: protocols.Protocol | None,
+    prepare: protocols.Prepare,
+) -> protocols.Selection:
+    titles = bool(protocol and protocol.titles)
+    pairs: dict[str, Iterable[Pair]] = {
+        name: read_pairs(*paths, options.encoding, titles=titles) for name, paths in splits.items()
+    }
+    if not protocol:
+        return protocols.Selection(pairs)
+    selection = protocol.select(pairs, prepare, options.train_size or protocol.train_size)
+    for name, kept in selection.pairs.items():
+        if not kept:
+            raise UserError(f"--protocol {options.protocol} leaves no pair for '{name}'. Give it more, or other, text.")
+    return selection
 
 
 def preprocess_translation(
@@ -102,34 +145,41 @@ def preprocess_translation(
     vocab_from: Path | None = None,
     announce: Callable[[str], None] = lambda stage: None,
 ) -> Manifest:
-    """Make the data folder `out` from (source, target) files by split name. Only "train" is filtered."""
+    """Make the data folder `out` from (source, target) files by split name. Only a protocol filters more than "train"."""
     if options.subword_algorithm not in subwords.ALGORITHMS:
         raise unknown_choice("subword algorithm", options.subword_algorithm, subwords.ALGORITHMS)
     if 0 < options.max_ratio < 1:
         raise UserError(f"--max-ratio is {options.max_ratio}. Give at least 1, or 0 for no limit.")
     _check_splits(splits)
     languages = _languages(splits["train"], language_codes)
-    model = vocab_from and _reused(vocab_from)
-    held_out = [name for name in splits if name != "train"]
+    protocol = _protocol(options, splits)
+    model, form = _reused(vocab_from, protocol) if vocab_from else (None, protocol.text_form if protocol else None)
+    prepare = text_form(form, languages).prepare
+    options = replace(options, vocab_size=options.vocab_size or (protocol.vocab_size if protocol else VOCAB_SIZE))
+    if protocol:  # it has filters of its own, which prepare each line a first time
+        options, prepare = replace(options, max_length=_PROTOCOL_LENGTH, max_ratio=0), functools.cache(prepare)
     no_pairs = f"No training pair is left from {splits['train'][0]} and {splits['train'][1]}"
 
     with whole_folder(out) as folder, tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n", dir=folder) as spool:
         announce("Reading")
+        selection = _select(splits, options, protocol, prepare)
+        held_out = [name for name in selection.pairs if name != "train"]
         for name in held_out:
-            pairs: Iterable[Pair] = read_pairs(*splits[name], options.encoding)
-            data_writing.keep_text(pairs, data_folder.text_paths(folder, name, languages))
-        lines = _spool(read_pairs(*splits["train"], options.encoding), spool)
+            data_writing.keep_text(selection.pairs[name], data_folder.text_paths(folder, name, languages))
+        lines = _spool(_prepared(selection.pairs["train"], prepare), spool)
         sample, characters = subwords.sample_lines(lines, options.subword_sample, options.seed)
         if not sample:
             raise UserError(f"{no_pairs}: each is blank on one side, or far too long. Put one sentence on each line.")
         if not model:
             announce("Learning subwords")
-            model = Subwords.train(sample, characters, options.vocab_size, options.subword_algorithm)
+            model = Subwords.train(sample, characters, options.vocab_size or VOCAB_SIZE, options.subword_algorithm)
+            if protocol and protocol.subword_count:
+                model = model.frequent(zip(*_unspool(spool), strict=True), protocol.subword_count)
         del sample
 
         announce("Encoding")
         counts: Counter[int] = Counter()
-        prefixes = {name: data_folder.binary_prefixes(folder, name, languages) for name in splits}
+        prefixes = {name: data_folder.binary_prefixes(folder, name, languages) for name in selection.pairs}
         fault = functools.partial(_fault, options=options)
         report = {"train": data_writing.binarize(_unspool(spool), model, prefixes["train"], fault, counts)}
         if not report["train"]["kept"]:
@@ -139,18 +189,21 @@ def preprocess_translation(
         if (unknown := sum(report["train"]["unknown"]) / sum(report["train"]["tokens"])) > 0.01:
             logger.warning("%.0f%% of the training text is unknown to this vocabulary.", 100 * unknown)
         for name in held_out:
-            pairs = (
-                (tidy(source), tidy(target)) for source, target in data_folder.stored_pairs(folder, name, languages)
-            )
+            pairs = _prepared(data_folder.stored_pairs(folder, name, languages), prepare)
             report[name] = data_writing.binarize(pairs, model, prefixes[name])
             if 0 in report[name]["tokens"]:
                 raise UserError(
                     f"{splits[name][report[name]['tokens'].index(0)]} has only blank lines. Check the file."
                 )
+        for name, dropped in selection.dropped.items():
+            report[name]["read"] += sum(record["lines"] for record in dropped.values())
+            report[name]["dropped"] |= dropped
 
         contents = {
             "task": "translation",
             "languages": languages,
+            "text_form": form,
+            "partial": partial_reasons(path for paths in splits.values() for path in paths),
             "max_length": options.max_length,
             "longest_source": report["train"]["longest"][0],
             "settings": asdict(options) | {"vocab_from": vocab_from and str(vocab_from)},

@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from cas_lstm_plugins.corpora.downloads.record import partial_reasons
 from cas_lstm_plugins.corpora.labelled import stored
 from cas_lstm_plugins.corpora.labelled.columns import Wanted
 from cas_lstm_plugins.corpora.labelled.examples import Example, label_key, parse
@@ -204,6 +205,7 @@ def preprocess_classification(
             "tokenizer": tokenizer.name,
             "cased": tokenizer.cased,
             "vectors": coverage,
+            "partial": partial_reasons([*files.values(), *([vectors] if vectors else [])]),
             "settings": asdict(options) | {"vocab_from": vocab_from and str(vocab_from)},
             "splits": report,
         }

@@ -8,7 +8,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from cas_lstm_plugins.corpora import subwords
+from cas_lstm_plugins.corpora import protocols, subwords, word_classes
+from cas_lstm_plugins.corpora.downloads.record import partial_reasons
 from cas_lstm_plugins.corpora.manifest import Manifest, read_manifest
 from cas_lstm_plugins.corpora.subwords import Subwords
 from cas_lstm_plugins.corpora.symbols import Symbols
@@ -33,6 +34,7 @@ class LMOptions:
     max_length: int | None = None  # tokens
     encoding: str = "utf-8"
     seed: int = 1
+    protocol: str | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ def _reused(source: Path, unit: str | None) -> tuple[str, Vocabulary]:
 
 
 def _learn(lines: Iterable[str], unit: str, options: LMOptions) -> Vocabulary:
+    if options.protocol:
+        return word_classes.ClassedWords.of(lines)
     if unit != "subword":
         symbols = Symbols.learn(lines, unit, options.vocab_size, options.min_count)
         if len(symbols.pieces) == subwords.SPECIALS:
@@ -74,12 +78,22 @@ def _check(options: LMOptions, unit: str) -> None:
         raise unknown_choice("unit", unit, UNITS)
     if options.subword_algorithm not in subwords.ALGORITHMS:
         raise unknown_choice("subword algorithm", options.subword_algorithm, subwords.ALGORITHMS)
+    if options.protocol not in (None, protocols.DYER):
+        raise unknown_choice("protocol", str(options.protocol), [protocols.DYER])
+    if options.protocol and (unit != "word" or options.vocab_size or options.min_count > 1):
+        raise UserError("--protocol fixes a vocabulary of words. Leave out --unit, --vocab-size and --min-count.")
     if unit == "byte" and options.vocab_size:
         raise UserError("--unit byte takes every byte as it is. Leave out --vocab-size.")
     if unit != "subword" and any(getattr(options, name) != getattr(LMOptions, name) for name in _FOR_SUBWORDS):
         raise UserError("--subword-algorithm and --subword-sample need --unit subword. Add that, or leave them out.")
     if unit in ("byte", "subword") and options.min_count > 1:
         raise UserError("--min-count is for words and characters. Leave it out.")
+
+
+def _read(path: Path, split: str, unit: str, options: LMOptions) -> Iterable[str]:
+    if options.protocol:
+        return protocols.dyer_lines(path, split, options.encoding)
+    return read_lm_lines(path, unit, options.encoding)
 
 
 def preprocess_lm(
@@ -98,14 +112,18 @@ def preprocess_lm(
         texts = {name: data_folder.text_paths(folder, name, None)[0] for name in splits}
         texts["train"] = Path(scratch, "train")  # a pipe cannot be read twice
         for name in sorted(splits, key=lambda name: name == "train"):
-            if not data_writing.keep_text(zip(read_lm_lines(splits[name], unit, options.encoding)), [texts[name]]):
+            if not data_writing.keep_text(zip(_read(splits[name], name, unit, options)), [texts[name]]):
                 raise UserError(f"{splits[name]} is empty or has only blank lines. Check the file.")
         announce("Learning the vocabulary")
         vocabulary = vocabulary or _learn(_kept_text(texts["train"], unit), unit, options)
         announce("Encoding")
         settings = asdict(options) | {"unit": unit, "vocab_from": vocab_from and str(vocab_from)}
         lines = {name: _kept_text(path, unit) for name, path in texts.items()}
-        contents = {"task": "lm", "unit": unit, "cfl": None, "settings": settings}
+        contents: Manifest = {"task": "lm", "unit": unit, "cfl": None, "settings": settings}
+        contents |= {
+            "text_form": word_classes.FORM if isinstance(vocabulary, word_classes.ClassedWords) else None,
+            "partial": partial_reasons(splits.values()),
+        }
         return data_writing.write_lines(folder, lines, vocabulary, contents, options.max_length)
 
 

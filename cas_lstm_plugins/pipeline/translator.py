@@ -1,11 +1,13 @@
 """Raw text in, raw text out: what `cas_lstm_plugins.load` returns for a translation model."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from cas_lstm_plugins.corpora.splitting import split_line
-from cas_lstm_plugins.corpora.subwords import SPECIALS, UNK, Subwords, tidy
+from cas_lstm_plugins.corpora.subwords import SPECIALS, UNK, Subwords
+from cas_lstm_plugins.corpora.text_forms import TextForm
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline.batching import checked_lines, windows
 from cas_lstm_plugins.pipeline.decoding import Decoding, Scored
@@ -17,9 +19,9 @@ from cas_lstm_plugins.pipeline.spreading import Spread
 class Translator:
     """Results come in the order of the input. The keyword options are the fields of `Decoding`."""
 
-    def __init__(self, ensemble: Ensemble | Spread, subwords: Subwords, max_length: int, longest_source: int) -> None:
+    def __init__(self, ensemble: Ensemble | Spread, subwords: Subwords, form: TextForm, max_length: int, longest_source: int) -> None:
         self._ensemble, self._subwords, self._max_length = ensemble, subwords, max_length
-        self._longest_source = longest_source
+        self._form, self._longest_source = form, longest_source
 
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
         """The best translation of each line. A blank line gives a blank line."""
@@ -38,16 +40,16 @@ class Translator:
         return list(self._score_pairs(zip(sources, targets, strict=True), Decoding(**options)))
 
     def _translate_blocks(
-        self, blocks: Iterable[Sequence[str]], n: int, decoding: Decoding
+        self, blocks: Iterable[Sequence[str]], n: int, decoding: Decoding, restored: bool = True
     ) -> Iterator[list[list[Scored]]]:
-        """`nbest` for a stream: each block is answered before the next is read."""
+        """`nbest` for a stream: each block is answered before the next is read. Unless `restored`, in the model's form."""
         beam, most = decoding.beam_for(n), len(self._subwords.pieces) - SPECIALS
         if beam > most:
             raise UserError(f"A beam of {beam} is wider than the vocabulary. Give at most {most}.")
         numbers = itertools.count(1)
         with Notices() as notices:
             for block in itertools.chain.from_iterable(map(windows, blocks)):
-                numbered = [(next(numbers), tidy(line)) for line in block]
+                numbered = [(next(numbers), self._form.prepare(line, 0)) for line in block]
                 parts = [self._parts(number, line, decoding, notices) for number, line in numbered]
                 found = iter(self._search([part for line in parts for part in line], beam, decoding))
                 results = []
@@ -56,7 +58,10 @@ class Translator:
                     if any(cut for _, cut in hypotheses):
                         notices.warn(number, "reached the output limit", "its translation may be cut short.")
                     results.append(decoding.join([ranked[:n] for ranked, _ in hypotheses]))
-                yield results
+                yield [[self._restored(own) for own in ranked] for ranked in results] if restored else results
+
+    def _restored(self, scored: Scored) -> Scored:
+        return dataclasses.replace(scored, text=self._form.restore(scored.text))
 
     def _encode(self, number: int, line: str, notices: Notices) -> Tokens:
         tokens = self._subwords.encode([line])[0]
@@ -121,7 +126,7 @@ class Translator:
             for window in windows(enumerate(pairs, 1)):
                 encoded = []
                 for number, pair in window:
-                    source, target = (self._encode(number, tidy(side), notices) for side in pair)
+                    source, target = (self._encode(number, self._form.prepare(line, side), notices) for side, line in enumerate(pair))
                     if (length := max(len(source), len(target))) > most:
                         raise UserError(
                             f"Line {number} has {length} subwords, and at most {most} can be scored. "

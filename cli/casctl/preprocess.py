@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from cas_lstm_plugins.corpora import protocols
 from cas_lstm_plugins.corpora.grammars import GRAMMARS
 from cas_lstm_plugins.corpora.units import UNITS
 from cas_lstm_plugins.corpora.words import TOKENIZERS
@@ -28,6 +29,7 @@ _REASONS = {
     "too_long": "over --max-length",
     "ratio": "over --max-ratio",
 }
+_PROTOCOL_REASONS = _REASONS | {"too_long": "too long", "ratio": "lengths too unequal", "not_sampled": "not sampled"}
 _COPY, _LABELLED = ReverseCopyOptions(), ClassificationOptions()
 _Files = tuple[Path, Path]
 _Span = tuple[int, int]
@@ -83,11 +85,12 @@ def _report(manifest: dict[str, Any], out: Path, as_json: bool) -> None:
             for name, split in splits.items()
         ],
     )
+    reasons = _PROTOCOL_REASONS if languages and manifest["settings"]["protocol"] else _REASONS
     for name, split in splits.items():
         for reason, dropped in split["dropped"].items():
             more = ", ..." if dropped["lines"] > len(dropped["first_lines"]) else ""
             lines = ", ".join(map(str, dropped["first_lines"])) + more
-            print(f"Dropped from {name}, {_REASONS[reason]}: {dropped['lines']:,} (line {lines})")
+            print(f"Dropped from {name}, {reasons[reason]}: {dropped['lines']:,} (line {lines})")
     if "labels" in manifest:
         _report_labels(manifest)
     direction = f"{' to '.join(languages)}, " if languages else ""
@@ -96,9 +99,12 @@ def _report(manifest: dict[str, Any], out: Path, as_json: bool) -> None:
 
 @app.command()
 def translation(
+    context: typer.Context,
     train: Annotated[_Files, Option(metavar="SRC TGT", help="Training text, one sentence a line.")],
-    valid: Annotated[_Files, Option(metavar="SRC TGT", help="Validation text.")],
     out: Annotated[Path, Option(help="The new data folder.")],
+    valid: Annotated[
+        _Files | None, Option(metavar="SRC TGT", help="Validation text; needed unless the protocol splits it off.")
+    ] = None,
     test: Annotated[_Files | None, Option(metavar="SRC TGT", help="Test text.")] = None,
     split: Annotated[
         list[str] | None, Option(metavar="NAME=SRC,TGT", help="A further evaluation split. May be repeated.")
@@ -106,7 +112,7 @@ def translation(
     source_lang: Annotated[str | None, Option(help="Language code.", show_default="the file's ending, or src")] = None,
     target_lang: Annotated[str | None, Option(help="Language code.", show_default="the file's ending, or tgt")] = None,
     vocab_size: Annotated[
-        int | None, Option(min=1, help="Subwords, for both languages together.", show_default=str(Options.vocab_size))
+        int | None, Option(min=1, help="Subwords, for both languages together.", show_default=str(preprocess.VOCAB_SIZE))
     ] = None,
     vocab_from: Annotated[Path | None, Option(help="Reuse this model's or data folder's subwords.")] = None,
     subword_algorithm: _Algorithm = Options.subword_algorithm,
@@ -115,6 +121,12 @@ def translation(
     max_ratio: Annotated[
         float, Option(min=0, help="Drop training pairs whose lengths differ by more; 0 keeps all.")
     ] = Options.max_ratio,
+    protocol: Annotated[
+        str | None, Option(metavar="|".join(protocols.TRANSLATION), help="Tokenise and filter as that paper did.")
+    ] = None,
+    train_size: Annotated[
+        int | None, Option(min=1, help="The pairs that --protocol europarl samples.", show_default="100000")
+    ] = None,
     seed: Annotated[int, Option(help="For the sample of lines.")] = Options.seed,
     encoding: options.Encoding = Options.encoding,
     as_json: options.Json = False,
@@ -122,10 +134,12 @@ def translation(
     """Parallel text: learn subwords, filter the training pairs, and write what fairseq reads."""
     if vocab_from and vocab_size:
         raise UserError("--vocab-from fixes the vocabulary. Leave out --vocab-size.")
-    splits = {"train": train, "valid": valid} | ({"test": test} if test else {})
+    if protocol:
+        options.refuse_unused(context, ("max_length", "max_ratio", "subword_algorithm"), "a protocol, which has its own")
+    splits = {name: files for name, files in (("train", train), ("valid", valid), ("test", test)) if files}
     splits |= {name: (source, target) for name, (source, target) in _named(split, splits, "NAME=SRC,TGT").items()}
     settings = Options(
-        vocab_size or Options.vocab_size, subword_algorithm, subword_sample, max_length, max_ratio, encoding, seed
+        vocab_size, subword_algorithm, subword_sample, max_length, max_ratio, encoding, seed, protocol, train_size
     )
     with terminal.status("Starting") as announce:
         manifest = preprocess.preprocess_translation(
@@ -156,6 +170,9 @@ def lm(
     max_length: Annotated[
         int | None, Option(min=1, help="Drop training lines with more tokens.", show_default="keep all")
     ] = None,
+    protocol: Annotated[
+        str | None, Option(metavar=protocols.DYER, help="Read parse trees, and class rare words by their spelling.")
+    ] = None,
     seed: Annotated[int, Option(help="For the sample of lines.")] = LMOptions.seed,
     encoding: options.Encoding = LMOptions.encoding,
     as_json: options.Json = False,
@@ -165,7 +182,7 @@ def lm(
         raise UserError("--vocab-from fixes the vocabulary. Leave out --vocab-size and --min-count.")
     splits = {"train": train, "valid": valid} | ({"test": test} if test else {})
     splits |= {name: file for name, (file,) in _named(split, splits, "NAME=FILE").items()}
-    settings = LMOptions(unit, vocab_size, min_count, subword_algorithm, subword_sample, max_length, encoding, seed)
+    settings = LMOptions(unit, vocab_size, min_count, subword_algorithm, subword_sample, max_length, encoding, seed, protocol)
     with terminal.status("Starting") as announce:
         manifest = preprocess_lm(splits, out, settings, vocab_from, announce)
     _report(manifest, out, as_json)

@@ -1,0 +1,1 @@
+"""Getting the corpora of the papers."""

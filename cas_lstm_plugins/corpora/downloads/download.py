@@ -1,0 +1,174 @@
+"""Getting a corpus as plain text files, from the network or a mirror."""
+
+import itertools
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from cas_lstm_plugins.corpora.downloads.archives import extract
+from cas_lstm_plugins.corpora.downloads.catalogue import CORPORA
+from cas_lstm_plugins.corpora.downloads.fetching import fetch, has_checksum
+from cas_lstm_plugins.corpora.downloads.record import write_record
+from cas_lstm_plugins.corpora.downloads.sources import Corpus, File, Part, Remote
+from cas_lstm_plugins.corpora.segments import read_segments
+from cas_lstm_plugins.corpora.text import read_chunks
+from cas_lstm_plugins.errors import UserError, unknown_choice
+from cas_lstm_plugins.files import whole_folder
+
+Announce = Callable[[str], None]
+_STAND_IN_LINES = 1000
+_COMPRESSED = ("", ".gz", ".xz", ".bz2")
+
+
+class _Mirror:
+    def __init__(self, folder: Path, corpus: str) -> None:
+        self._folders = (folder / corpus, folder)
+
+    def find(self, names: Sequence[str], endings: Sequence[str] = _COMPRESSED) -> Path | None:
+        paths = (folder / f"{name}{ending}" for name in names for folder in self._folders for ending in endings)
+        return next((path for path in paths if path.is_file()), None)
+
+    def has_originals(self, file: File) -> bool:
+        return bool(file.parts) and all(self.find([part.remote.name], [""]) for part in file.parts)
+
+    def original(self, remote: Remote) -> Path:
+        path = self.find([remote.name], [""])
+        assert path
+        if not has_checksum(path, remote.checksum):
+            raise UserError(f"{path} has the wrong checksum. Replace it with {remote.url}.")
+        return path
+
+
+def _unpacked(parts: set[Part], mirror: _Mirror | None, scratch: Path, announce: Announce) -> dict[Part, Path]:
+    """Each archive is checked and read once, however many members it gives."""
+    found = {}
+    for remote in sorted({part.remote for part in parts}, key=lambda remote: remote.url):
+        announce(f"Checking {remote.name}")
+        original = mirror.original(remote) if mirror else fetch(remote, announce)
+        members = {part.member: scratch / Path(part.member).name for part in parts if part.member and part.remote == remote}
+        if members:
+            announce(f"Unpacking {remote.name}")
+            try:
+                extract(original, members, f"Replace it with {remote.url}." if mirror else "Run this again.")
+            except UserError:
+                if not mirror:
+                    original.unlink()  # with no checksum, the cache would offer it for ever
+                raise
+        found |= {Part(remote, member): path for member, path in (members.items() or [(None, original)])}
+    return found
+
+
+def _bytes(path: Path) -> Iterator[bytes]:
+    """Markup is taken out here, since several such files could not be put end to end."""
+    if {".sgm", ".xml"} & set(path.suffixes):
+        return (f"{segment}\n".encode() for segment in read_segments(path))
+    return read_chunks(path)
+
+
+def _join(sources: Sequence[Path], target: Path) -> int:
+    """Returns the number of lines."""
+    lines, last = 0, b"\n"
+    with target.open("wb") as file:
+        for source in sources:
+            for chunk in itertools.chain([b""] if last == b"\n" else [b"\n"], _bytes(source)):
+                file.write(chunk)
+                lines, last = lines + chunk.count(b"\n"), chunk[-1:] or last
+    return lines + (last != b"\n")
+
+
+def _keep_stretch(path: Path, percent: tuple[int, int]) -> None:
+    if percent != (0, 100):
+        start, end = (path.stat().st_size * share // 100 for share in percent)
+        path.write_bytes(path.read_bytes()[start:end])
+
+
+def _keep_head(path: Path, lines: int) -> bool:
+    """Returns whether anything was cut off."""
+    with path.open("rb") as file:
+        size = sum(map(len, itertools.islice(file, lines)))
+    cut = size < path.stat().st_size
+    os.truncate(path, size)
+    return cut
+
+
+def _write_files(files: Mapping[str, File], folder: Path, mirror: _Mirror | None, announce: Announce) -> list[str]:
+    """Returns why they are partial, if they are. Raises FileNotFoundError, before it writes, if one cannot be had."""
+    copies: dict[str, Path] = {}
+    for name, file in files.items():
+        if not (mirror.has_originals(file) if mirror else file.parts):
+            if not (copy := mirror and mirror.find([*file.copies, *file.samples])):
+                raise FileNotFoundError(" and ".join(dict.fromkeys(part.remote.url for part in file.parts)))
+            copies[name] = copy
+    samples, reasons = [], []
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        parts = {part for name in files.keys() - copies.keys() for part in files[name].parts}
+        unpacked = _unpacked(parts, mirror, Path(scratch), announce)
+        for name, file in files.items():
+            announce(f"Writing {name}")
+            lines = _join([copies[name]] if name in copies else [unpacked[part] for part in file.parts], folder / name)
+            if mirror and name in copies:
+                if not mirror.find(file.copies):
+                    samples.append(name)
+                elif file.lines not in (None, lines):
+                    reasons.append(f"{name} has {lines:,} lines, and the original {file.lines:,}")
+                elif not has_checksum(folder / name, file.checksum):
+                    reasons.append(f"{name} differs from the original")
+            _keep_stretch(folder / name, file.percent)
+    return [f"only a sample for {', '.join(samples)}"] * bool(samples) + reasons
+
+
+def _write(name: str, corpus: Corpus, folder: Path, mirror: Path | None, announce: Announce) -> list[str]:
+    if corpus.build:
+        return corpus.build(folder, mirror)
+    return _write_files(corpus.files, folder, _Mirror(mirror, name) if mirror else None, announce)
+
+
+def _write_stand_in(corpus: Corpus, folder: Path, lines: int) -> list[str]:
+    assert corpus.stand_in
+    for name in corpus.files:
+        (folder / name).write_bytes("".join(f"{line}\n" for line in corpus.stand_in(name, lines)).encode())
+    return ["a generated stand-in"]
+
+
+def download(
+    name: str,
+    out: Path,
+    mirror: Path | None = None,
+    announce: Announce = lambda stage: None,
+    *,
+    head: int | None = None,
+    stand_in: bool = False,
+    whole: bool = False,
+) -> tuple[str, list[str]]:
+    """Make the folder `out` with a corpus's files. Returns its credit, and why it is partial if it is.
+
+    `head` keeps that many lines of each file. `stand_in` makes up what no mirror has, and `whole` refuses all but the whole.
+    """
+    if name not in CORPORA:
+        raise unknown_choice("corpus", name, CORPORA)
+    if mirror and not mirror.is_dir():
+        raise UserError(f"--mirror {mirror} is not a folder. Name the folder that holds the files.")
+    if whole and (head or stand_in):
+        raise UserError("--whole refuses what --head and --stand-in give. Leave out one or the other.")
+    corpus = CORPORA[name]
+    credit = corpus.credit
+    with whole_folder(out) as folder:
+        try:
+            if stand_in and corpus.stand_in and not mirror:
+                raise FileNotFoundError
+            partial = _write(name, corpus, folder, mirror, announce)
+        except FileNotFoundError as missing:
+            if missing.filename:
+                raise
+            if not stand_in:
+                absent = f"is in neither {(mirror or out) / name} nor {mirror}. Put {missing} there"
+                raise UserError(f"{name} {corpus.instructions or absent}.") from None
+            credit, partial = "Generated here", _write_stand_in(corpus, folder, head or _STAND_IN_LINES)
+        if head and any([_keep_head(path, head) for path in folder.iterdir()]):  # noqa: C419 (every file is to be cut)
+            partial.append(f"at most {head:,} lines of each file")
+        if whole and partial:
+            remedy = f"It {corpus.instructions}" if corpus.instructions else "Add the originals, or leave out --mirror"
+            raise UserError(f"{mirror} does not have the whole of {name}: {'; '.join(partial)}. {remedy}.")
+        write_record(folder, name, credit, partial)
+    return credit, partial

@@ -1,0 +1,28 @@
+"""The note in a downloaded folder that says whether its text is the whole corpus."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from cas_lstm_plugins.errors import UserError
+
+FILE_NAME = "download.json"
+
+
+def write_record(folder: Path, corpus: str, credit: str, partial: list[str]) -> None:
+    record = {"corpus": corpus, "credit": credit, "files": sorted(path.name for path in folder.iterdir())}
+    (folder / FILE_NAME).write_text(json.dumps(record | {"partial": partial}, indent=2) + "\n", encoding="utf-8")
+
+
+def partial_reasons(paths: Iterable[Path]) -> list[str]:
+    """Why the downloads that these files came from are not their whole corpora."""
+    reasons = []
+    for path in paths:
+        if (note := path.parent / FILE_NAME).is_file():
+            try:
+                record = json.loads(note.read_bytes())
+                own = record["partial"] if path.name in record["files"] else ()
+                reasons += [f"{record['corpus']}: {reason}" for reason in own]
+            except (ValueError, KeyError, TypeError):
+                raise UserError(f"{note} is damaged, or not from `casctl download`. Remove it.") from None
+    return list(dict.fromkeys(reasons))
