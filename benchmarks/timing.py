@@ -1,12 +1,12 @@
 """Ratios of two pieces of work, timed in turn so that both see the same machine."""
 
-import platform
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
+
+from cas_lstm_plugins.pipeline.environment import processor
 
 
 def median_seconds(works: list[Callable[[], object]], repeats: int, warmup: int = 3) -> list[float]:
@@ -23,10 +23,7 @@ def median_seconds(works: list[Callable[[], object]], repeats: int, warmup: int 
 
 
 def machine(gpu: bool | None = None) -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    name = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.processor())
-    capability = torch.backends.cpu.get_cpu_capability()
+    name, capability = processor(), torch.backends.cpu.get_cpu_capability()
     if torch.cuda.is_available() if gpu is None else gpu:
         name = f"{torch.cuda.get_device_name()} with {name}"
     return f"{name} ({capability}), {torch.get_num_threads()} threads, torch {torch.__version__}"

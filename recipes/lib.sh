@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Shared by the scripts that set themselves up. Source it.
+# Shared by the recipes and the test scripts. Source it.
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
@@ -40,4 +40,148 @@ use_environment() {
   # The install compiled nothing, so Python must be free to keep what it compiles, or every start takes seconds longer.
   unset PYTHONDONTWRITEBYTECODE
   export PATH="$folder/bin:$PATH"
+}
+
+# The rest is for the experiments. A recipe calls `start "$@"`, then its stages, then `finish`.
+
+# shellcheck disable=SC2034 # the recipes use them
+{
+  TRANSFORMERS=(--model "tf=--stack none" --model "tf-sup=--stack superposition"
+    --model "tf-nd=--stack nondeterministic")
+  MOGRIFIERS=(--model "lstm=--mogrifier-rounds 0" --model mogrifier)
+  CLASSIFIERS=(--model "lstm=--cell lstm" --model cas)
+  SMALL_CHARACTER_MODEL=(--max-updates 4000 --patience 0 -- --parameter-budget 1M --tokens-per-sample 70)
+  SMALL_PAIR_MODEL=(--max-updates 2000 -- --hidden-size 100 --embed-dim 100 --head-size 300 --lr-period-updates 2000)
+}
+
+recipe_help() {
+  awk 'NR > 1 && !sub(/^# ?/, "") { exit } NR > 1' "$0"
+  cat <<END
+
+Usage: $0 [OPTIONS]
+
+  --scale NAME      smoke (minutes; only shows that it runs), small (a laptop; the default) or paper
+  --out DIR         where everything goes (default: runs/RECIPE-SCALE in the checkout)
+  --mirror DIR      take the corpora from here, not from the network
+  --seeds N         runs of each model (default: 1, 3 or 5, by scale)
+  --gpus LIST       the GPUs to use, as in 0,1, or none (default: all that are visible)
+  --jobs N          runs at once (default: one to a GPU; a large run takes all)
+  --precision NAME  fp32, bf16 or fp16
+  --only PATTERN    only the sweeps whose names match; may be repeated
+  --dry-run         print the commands, and do nothing
+
+Running it again skips what is done and resumes training.
+END
+}
+
+start() {
+  ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 404)) || fail "The recipes need bash 4.4 or newer. Install that."
+  scale=small out='' mirror='' seeds='' jobs='' dry_run=false only=() precision=() swept=false
+  while (($#)); do
+    case $1 in
+      -h | --help) recipe_help && exit ;;
+      --dry-run) dry_run=true ;;
+      --*=*) set -- "" "${1%%=*}" "${1#*=}" "${@:2}" ;;
+      --scale | --out | --mirror | --seeds | --gpus | --jobs | --precision | --only)
+        [[ -n ${2:-} ]] || fail "$1 needs a value. See --help."
+        case $1 in
+          --gpus) export CUDA_VISIBLE_DEVICES=${2#none} ;;
+          --precision) precision=("$1" "$2") ;;
+          --only) only+=("$2") ;;
+          *) printf -v "${1#--}" %s "$2" ;;
+        esac
+        shift
+        ;;
+      *) fail "Unknown argument '$1'. See --help." ;;
+    esac
+    shift
+  done
+  [[ $scale =~ ^(smoke|small|paper)$ ]] || fail "--scale is '$scale'. Give smoke, small or paper."
+  [[ -z $mirror || -d $mirror ]] || fail "--mirror needs an existing folder."
+  [[ ${seeds:-1}/${jobs:-1} =~ ^[1-9][0-9]*/[1-9][0-9]*$ ]] || fail "--seeds and --jobs need a number from 1 up."
+  seeds=${seeds:-$(by_scale 1 3 5)}
+  local name stamp
+  name=$(basename "$0" .sh)
+  out=${out:-$ROOT/runs/$name-$scale}
+  text=$out/text stamp=$out/.$name
+  [[ ! -f $stamp || $(<"$stamp") == "$scale" ]] || fail "$out is at scale $(<"$stamp"). Choose another --out."
+  if $dry_run; then return; fi
+  command -v casctl >/dev/null || use_environment "$ROOT/.venv"
+  mkdir -p "$out"
+  echo "$scale" >"$stamp"
+}
+
+# by_scale SMOKE SMALL PAPER
+by_scale() {
+  case $scale in smoke) echo "$1" ;; small) echo "$2" ;; paper) echo "$3" ;; esac
+}
+
+wanted() {
+  local pattern
+  for pattern in "${only[@]:-*}"; do
+    # shellcheck disable=SC2053 # it is a pattern
+    if [[ $1 == $pattern ]]; then return; fi
+  done
+  return 1
+}
+
+run() {
+  local line
+  printf -v line ' %q' "$@"
+  if $dry_run; then echo "casctl$line"; else say "casctl$line" && casctl "$@"; fi
+}
+
+# fetch CORPUS [LINES]: into $text/CORPUS. At scale small, only so many lines of each file.
+fetch() {
+  local how=()
+  case $scale in
+    smoke) how=(--head 300 --stand-in) ;;
+    small) how=(${2:+--head "$2"}) ;;
+    paper) how=(--whole) ;;
+  esac
+  [[ -d $text/$1 ]] || run download "$1" --out "$text/$1" ${mirror:+--mirror "$mirror"} "${how[@]}"
+}
+
+# prepare DATA ARGUMENTS...
+prepare() {
+  [[ -d $out/data/$1 ]] || run preprocess "${@:2}" --out "$out/data/$1"
+}
+
+# stream_data CORPUS UNIT [LINES]: makes the data CORPUS-UNIT for a language model.
+stream_data() {
+  fetch "$1" "${3:-}"
+  prepare "$1-$2" lm --unit "$2" --train "$text/$1/train.txt" --valid "$text/$1/valid.txt" --test "$text/$1/test.txt"
+}
+
+# labelled_data DATA ARGUMENTS...: for a classifier, with GloVe at every scale but small.
+labelled_data() {
+  local vectors=()
+  if [[ $scale != small ]]; then
+    fetch glove
+    vectors=(--vectors "$text/glove/vectors.txt")
+  fi
+  prepare "$1" classification "${@:2}" "${vectors[@]}"
+}
+
+# sweep NAME DATA ARGUMENTS...
+sweep() {
+  swept=true
+  run sweep "$out/data/$2" --out "$out/$1" --seeds "$seeds" ${jobs:+--jobs "$jobs"} "${precision[@]}" "${@:3}"
+}
+
+# evaluate SWEEP SPLIT ARGUMENTS...
+evaluate() {
+  run evaluate "$out/$1" --split "$2" --save "$2" "${@:3}"
+}
+
+# The recipe's first line is the report's title, and its paragraph of departures a note.
+finish() {
+  $swept || fail "No sweep is called ${only[*]}. --dry-run shows their folders."
+  local departures note
+  departures=$(recipe_help | awk -v RS= '/^Departures/ { gsub(/\n/, " "); print }')
+  note=$(by_scale "Scale smoke: this shows that the recipe runs, and its figures mean nothing." \
+    "Scale small: smaller models and shorter training than the paper's, whose figures this does not reproduce." \
+    "Scale paper.")
+  run report "$out" --title "$(sed -n '2s/^# //p' "$0")" --note "$note" --note "$departures" \
+    --published "$ROOT/recipes/published.json"
 }

@@ -13,6 +13,7 @@ _KINDS = {
     "data": ("a data folder", "casctl preprocess", {"splits", "sha256"}),
     "run": ("a training run", "casctl train", {"arch", "data", "flags"}),
     "model": ("an exported model", "casctl export", {"arch", "data", "model"}),
+    "sweep": ("a sweep", "casctl sweep", {"data", "budget", "models", "seeds", "finished"}),
 }
 _COMMON = {
     "translation": {"task", "vocabulary", "languages", "max_length", "longest_source"},

@@ -25,6 +25,13 @@ def user_dir() -> Path:
     return Path(cas_lstm_plugins.__file__).parent.absolute()
 
 
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.processor() or platform.machine())
+
+
 def versions() -> dict[str, str]:
     """Python, this package, and those of its main dependencies that are installed."""
     found = {"python": platform.python_version(), "cas-lstm-plugins": cas_lstm_plugins.__version__}

@@ -145,7 +145,7 @@ def preprocess_translation(
     vocab_from: Path | None = None,
     announce: Callable[[str], None] = lambda stage: None,
 ) -> Manifest:
-    """Make the data folder `out` from (source, target) files by split name. Only a protocol filters more than "train"."""
+    """Make the data folder `out` from (source, target) files by split name. Only protocols filter held-out text."""
     if options.subword_algorithm not in subwords.ALGORITHMS:
         raise unknown_choice("subword algorithm", options.subword_algorithm, subwords.ALGORITHMS)
     if 0 < options.max_ratio < 1:

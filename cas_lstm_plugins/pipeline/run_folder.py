@@ -1,8 +1,12 @@
 """Where things are in a training run, and how far it has come."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 import cas_lstm_plugins
 from cas_lstm_plugins.errors import UserError, unknown_choice
@@ -10,6 +14,7 @@ from cas_lstm_plugins.errors import UserError, unknown_choice
 LOG = "train.log"
 METRICS = "metrics.jsonl"
 TENSORBOARD = "tensorboard"
+EVALUATIONS = "evaluations"
 LOCK = ".lock"
 CHECKPOINTS = {"best": "checkpoint_best.pt", "last": "checkpoint_last.pt"}
 
@@ -25,6 +30,16 @@ class Saved:
     best: float | None
     config: dict[str, Any]
     task_state: dict[str, Any]
+
+
+@contextlib.contextmanager
+def alone_in(folder: Path, command: str) -> Iterator[None]:
+    try:
+        lock = filelock.FileLock(folder / LOCK).acquire(timeout=0)
+    except filelock.Timeout:
+        raise UserError(f"Another `{command}` is using {folder}. Wait for it, or choose another --out.") from None
+    with lock:
+        yield
 
 
 def describe(path: Path) -> Saved:

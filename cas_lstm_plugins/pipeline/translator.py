@@ -19,7 +19,9 @@ from cas_lstm_plugins.pipeline.spreading import Spread
 class Translator:
     """Results come in the order of the input. The keyword options are the fields of `Decoding`."""
 
-    def __init__(self, ensemble: Ensemble | Spread, subwords: Subwords, form: TextForm, max_length: int, longest_source: int) -> None:
+    def __init__(
+        self, ensemble: Ensemble | Spread, subwords: Subwords, form: TextForm, max_length: int, longest_source: int
+    ) -> None:
         self._ensemble, self._subwords, self._max_length = ensemble, subwords, max_length
         self._form, self._longest_source = form, longest_source
 
@@ -42,7 +44,10 @@ class Translator:
     def _translate_blocks(
         self, blocks: Iterable[Sequence[str]], n: int, decoding: Decoding, restored: bool = True
     ) -> Iterator[list[list[Scored]]]:
-        """`nbest` for a stream: each block is answered before the next is read. Unless `restored`, in the model's form."""
+        """`nbest` for a stream: each block is answered before the next is read.
+
+        Translations that are not `restored` stay in the model's text form.
+        """
         beam, most = decoding.beam_for(n), len(self._subwords.pieces) - SPECIALS
         if beam > most:
             raise UserError(f"A beam of {beam} is wider than the vocabulary. Give at most {most}.")
@@ -126,7 +131,9 @@ class Translator:
             for window in windows(enumerate(pairs, 1)):
                 encoded = []
                 for number, pair in window:
-                    source, target = (self._encode(number, self._form.prepare(line, side), notices) for side, line in enumerate(pair))
+                    source, target = (
+                        self._encode(number, self._form.prepare(line, side), notices) for side, line in enumerate(pair)
+                    )
                     if (length := max(len(source), len(target))) > most:
                         raise UserError(
                             f"Line {number} has {length} subwords, and at most {most} can be scored. "

@@ -13,13 +13,16 @@ import cas_lstm_plugins
 from casctl import (
     archs,
     classify,
+    compare,
     doctor,
     download,
     evaluate,
     export,
     generate,
     preprocess,
+    report,
     score,
+    sweep,
     terminal,
     train,
     translate,
@@ -35,6 +38,9 @@ app.command()(generate.generate)
 app.command()(classify.classify)
 app.command()(evaluate.evaluate)
 app.command()(score.score)
+app.command()(sweep.sweep)
+app.command(context_settings=compare.SETTINGS)(compare.compare)
+app.command()(report.report)
 app.command()(export.export)
 app.command()(archs.archs)
 app.command()(doctor.doctor)
@@ -55,7 +61,7 @@ def _options(
     ] = False,
 ) -> None:
     """From raw text to a trained model and back. Results go to stdout; progress and warnings to stderr."""
-    if context.invoked_subcommand != "train":
+    if context.invoked_subcommand not in ("train", "sweep"):
         # torch and oneDNN each keep a kernel for the last 1,024 shapes. Decoding meets new ones all the time, so
         # memory would grow by hundreds of megabytes for no gain.
         for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):

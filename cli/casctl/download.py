@@ -28,4 +28,6 @@ def download(
         credit, partial = corpora.download(corpus, out, mirror, announce, head=head, stand_in=stand_in, whole=whole)
     terminal.note(f"{credit}.\nWrote {', '.join(sorted(path.name for path in out.iterdir()))} to {out}.")
     if partial:
-        terminal.note(f"Warning: This is not the whole corpus, and results will say so: {'; '.join(partial)}.", "yellow")
+        terminal.note(
+            f"Warning: This is not the whole corpus, and results will say so: {'; '.join(partial)}.", "yellow"
+        )

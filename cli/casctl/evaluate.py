@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Option
 
@@ -14,6 +15,10 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline.decoding import Decoding
 from cas_lstm_plugins.pipeline.stream_options import StreamOptions
 from casctl import classifier_report, lm_report, options, terminal
+
+if TYPE_CHECKING:
+    from cas_lstm_plugins.pipeline.measuring import Method
+    from cas_lstm_plugins.pipeline.model_folder import ModelFolder
 
 _TRANSLATION_ONLY = ("reference", "output", "beam", "length_penalty", "tokenize", "lowercase", "max_length")
 _STREAMS_ONLY = [field.name for field in dataclasses.fields(StreamOptions)]
@@ -27,6 +32,35 @@ def _searched(help: str) -> Any:
     return _stream(help=help, default="the best on validation text")
 
 
+def _refuse_unused(context: Context, folders: "Sequence[ModelFolder]", method: "Method") -> None:
+    task = folders[0].manifest["task"]
+    if not method.streams(folders):
+        unused = set(_STREAMS_ONLY) - ({"each_line"} if task == "lm" else set())
+        options.refuse_unused(context, unused, "this model, or with --each-line")
+    if task != "translation":
+        options.refuse_unused(context, _TRANSLATION_ONLY, "language models" if task == "lm" else TASK_NAMES[task])
+    if not (task == "classification" and method.request.source):
+        options.refuse_unused(context, ("text_column", "label_column"), "anything but a classifier's --input")
+
+
+def _save_each(context: Context, paths: list[Path], name: str, method: "Method") -> None:
+    from cas_lstm_plugins.analysis.comparison import metrics_of, value_of
+    from cas_lstm_plugins.pipeline.experiments import evaluations
+    from cas_lstm_plugins.pipeline.experiments.sweep_folder import runs_in
+    from cas_lstm_plugins.pipeline.model_folder import open_model
+
+    runs, checkpoint = [run for path in paths for run in runs_in(path, with_trials=True)], context.params["checkpoint"]
+    with terminal.status("Evaluating") as announce:
+        for run in runs:
+            _refuse_unused(context, [open_model(run, checkpoint)], method)
+        found = {str(run): evaluations.evaluate(run, name, method, checkpoint, announce)["figures"] for run in runs}
+    if context.params["as_json"]:
+        terminal.print_json(found)
+        return
+    for run, figures in found.items():
+        print(f"{run}: {', '.join(f'{metric} {value_of(figures, metric):.4f}' for metric in metrics_of(figures))}")
+
+
 def evaluate(
     context: Context,
     models: options.Models,
@@ -35,6 +69,12 @@ def evaluate(
     source: Annotated[Path | None, Option("--input", "-i", help="Text, in place of a split.")] = None,
     reference: Annotated[Path | None, Option(help="Its reference translation.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Also keep the translations here.")] = None,
+    save: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="Evaluate each run, or a sweep's runs, on its own; keep that for compare and report."
+        ),
+    ] = None,
     beam: options.Beam = None,
     length_penalty: options.LengthPenalty = Decoding.length_penalty,
     tokenize: Annotated[
@@ -73,40 +113,28 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Measure a model on a test set: BLEU and chrF, perplexity, or accuracy with F1 and the confusion matrix."""
-    from cas_lstm_plugins.pipeline import evaluation
-    from cas_lstm_plugins.pipeline.classifier_evaluation import evaluate_classifier
+    from cas_lstm_plugins.pipeline.evaluation import Request
     from cas_lstm_plugins.pipeline.loading import open_ensemble
+    from cas_lstm_plugins.pipeline.measuring import Method, measure
 
     tunes = mc_dropout or dynamic or tune_temperature  # on the validation and training text of --data
     if (source or reference) and (split or (data and not tunes)):
         raise UserError("Give either a stored split (--split, --data) or files (--input, --reference), not both.")
     decoding = Decoding(beam, length_penalty, batch_size, max_length)
-    request = evaluation.Request(split, data, source, reference, encoding, decoding, device, length_limit)
-    keeping = terminal.results(output, source or STDIN, reference) if output else contextlib.nullcontext()
+    request = Request(split, data, source, reference, encoding, decoding, device, length_limit)
     streaming = StreamOptions(**{name: context.params[name] for name in _STREAMS_ONLY})
+    method = Method(request, streaming, tokenize, lowercase, Wanted(text_column or (), label_column))
+    if save is not None:
+        options.refuse_unused(context, ("source", "reference", "output"), "--save, which takes a stored split")
+        _save_each(context, models, save, method)
+        return
+    keeping = terminal.results(output, source or STDIN, reference) if output else contextlib.nullcontext()
     with keeping as file, terminal.status("Evaluating") as announce:
         folders = open_ensemble(models, checkpoint)
-        task = folders[0].manifest["task"]
-        streams = task == "lm" and evaluation.reads_streams(folders) and not each_line
-        if not streams:
-            unused = set(_STREAMS_ONLY) - ({"each_line"} if task == "lm" else set())
-            options.refuse_unused(context, unused, "this model, or with --each-line")
-        if task != "translation":
-            options.refuse_unused(context, _TRANSLATION_ONLY, "language models" if task == "lm" else TASK_NAMES[task])
-        if not (task == "classification" and source):
-            options.refuse_unused(context, ("text_column", "label_column"), "anything but a classifier's --input")
-        if streams:
-            figures = evaluation.evaluate_stream(folders, request, streaming, announce)
-        elif task == "lm":
-            figures = evaluation.evaluate_lines(folders, request)
-        elif task == "classification":
-            figures = evaluate_classifier(folders, request, Wanted(text_column or (), label_column))
-        elif task == "reverse-copy":
-            figures = evaluation.evaluate_reverse_copy(folders, request)
-        else:
-            figures, hypotheses = evaluation.evaluate_translation(folders, request, tokenize, lowercase)
-            if file:
-                file.writelines(f"{line}\n" for line in hypotheses)
+        _refuse_unused(context, folders, method)
+        figures, hypotheses = measure(folders, method, announce)
+        if file:
+            file.writelines(f"{line}\n" for line in hypotheses)
     if as_json:
         terminal.print_json(figures)
     elif "bleu" in figures:

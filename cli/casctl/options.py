@@ -8,6 +8,7 @@ from typer import Argument, Context, Option
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline.decoding import DEFAULT_BEAM
+from cas_lstm_plugins.pipeline.training.layout import PRECISIONS
 
 Models = Annotated[
     list[Path], Argument(metavar="MODEL...", help="A run or an exported model. Several make an ensemble.")
@@ -39,6 +40,32 @@ TextColumns = Annotated[
 LabelColumn = Annotated[
     str | None, Option(metavar="NAME|NUMBER", help="A table's column of labels.", show_default="by its usual name")
 ]
+Data = Annotated[Path, Argument(metavar="DATA", help="A folder from `casctl preprocess`.")]
+Arch = Annotated[str, Option(help="An architecture from `casctl archs`.")]
+FairseqFlags = Annotated[
+    list[str] | None,
+    Argument(metavar="[-- FAIRSEQ_FLAGS...]", help="Override the preset, as in -- --encoder-cell lstm --lr 0.001"),
+]
+MaxUpdates = Annotated[int | None, Option(min=1, help="Stop at this many updates, counted across resumes.")]
+MaxEpochs = Annotated[int | None, Option(min=1, help="Stop at this many epochs, likewise.")]
+MaxMinutes = Annotated[float | None, Option(help="Be saved and stopped within this time, likewise.")]
+Patience = Annotated[
+    int | None,
+    Option(min=0, help="Stop after this many validations with no gain; 0 never.", show_default="the preset's"),
+]
+SelectBy = Annotated[
+    str | None,
+    Option(
+        metavar="loss|bleu|accuracy",
+        help="What picks the best checkpoint and stops early.",
+        show_default="loss; accuracy for classifiers",
+    ),
+]
+GlobalBatch = Annotated[
+    int | None,
+    Option(min=1, help="Tokens in an update, or rows if the preset has --batch-size.", show_default="the preset's"),
+]
+Precision = Annotated[str | None, Option(metavar="|".join(PRECISIONS), help="Of the arithmetic.", show_default="fp32")]
 
 
 def refuse_unused(context: Context, names: Container[str], model: str) -> None:

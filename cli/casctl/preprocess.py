@@ -112,7 +112,8 @@ def translation(
     source_lang: Annotated[str | None, Option(help="Language code.", show_default="the file's ending, or src")] = None,
     target_lang: Annotated[str | None, Option(help="Language code.", show_default="the file's ending, or tgt")] = None,
     vocab_size: Annotated[
-        int | None, Option(min=1, help="Subwords, for both languages together.", show_default=str(preprocess.VOCAB_SIZE))
+        int | None,
+        Option(min=1, help="Subwords, for both languages together.", show_default=str(preprocess.VOCAB_SIZE)),
     ] = None,
     vocab_from: Annotated[Path | None, Option(help="Reuse this model's or data folder's subwords.")] = None,
     subword_algorithm: _Algorithm = Options.subword_algorithm,
@@ -135,7 +136,9 @@ def translation(
     if vocab_from and vocab_size:
         raise UserError("--vocab-from fixes the vocabulary. Leave out --vocab-size.")
     if protocol:
-        options.refuse_unused(context, ("max_length", "max_ratio", "subword_algorithm"), "a protocol, which has its own")
+        options.refuse_unused(
+            context, ("max_length", "max_ratio", "subword_algorithm"), "a protocol, which has its own"
+        )
     splits = {name: files for name, files in (("train", train), ("valid", valid), ("test", test)) if files}
     splits |= {name: (source, target) for name, (source, target) in _named(split, splits, "NAME=SRC,TGT").items()}
     settings = Options(
@@ -182,7 +185,9 @@ def lm(
         raise UserError("--vocab-from fixes the vocabulary. Leave out --vocab-size and --min-count.")
     splits = {"train": train, "valid": valid} | ({"test": test} if test else {})
     splits |= {name: file for name, (file,) in _named(split, splits, "NAME=FILE").items()}
-    settings = LMOptions(unit, vocab_size, min_count, subword_algorithm, subword_sample, max_length, encoding, seed, protocol)
+    settings = LMOptions(
+        unit, vocab_size, min_count, subword_algorithm, subword_sample, max_length, encoding, seed, protocol
+    )
     with terminal.status("Starting") as announce:
         manifest = preprocess_lm(splits, out, settings, vocab_from, announce)
     _report(manifest, out, as_json)

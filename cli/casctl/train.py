@@ -4,46 +4,28 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from cas_lstm_plugins.pipeline.training.layout import PRECISIONS, Machines
+from cas_lstm_plugins.pipeline.training.layout import Machines
 from casctl import options, terminal
 
 _MACHINES = "Several machines"
 
 
 def train(
-    data: Annotated[Path, Argument(metavar="DATA", help="A folder from `casctl preprocess`.")],
-    arch: Annotated[str, Option(help="An architecture from `casctl archs`.")],
+    data: options.Data,
+    arch: options.Arch,
     out: Annotated[Path, Option(help="The run's folder. An existing run is resumed.")],
-    fairseq_flags: Annotated[
-        list[str] | None,
-        Argument(metavar="[-- FAIRSEQ_FLAGS...]", help="Override the preset, as in -- --encoder-cell lstm --lr 0.001"),
-    ] = None,
+    fairseq_flags: options.FairseqFlags = None,
     seed: Annotated[int | None, Option(min=0, max=2**31, help="Random seed.", show_default="1")] = None,
-    max_updates: Annotated[int | None, Option(min=1, help="Stop at this many updates, counted across resumes.")] = None,
-    max_epochs: Annotated[int | None, Option(min=1, help="Stop at this many epochs, likewise.")] = None,
-    max_minutes: Annotated[float | None, Option(help="Be saved and stopped within this time, likewise.")] = None,
-    patience: Annotated[
-        int | None,
-        Option(min=0, help="Stop after this many validations with no gain; 0 never.", show_default="the preset's"),
-    ] = None,
-    select_by: Annotated[
-        str | None,
-        Option(
-            metavar="loss|bleu|accuracy",
-            help="What picks the best checkpoint and stops early.",
-            show_default="loss; accuracy for classifiers",
-        ),
-    ] = None,
+    max_updates: options.MaxUpdates = None,
+    max_epochs: options.MaxEpochs = None,
+    max_minutes: options.MaxMinutes = None,
+    patience: options.Patience = None,
+    select_by: options.SelectBy = None,
     init_from: Annotated[Path | None, Option(help="Fine-tune this run or exported model.")] = None,
-    global_batch: Annotated[
-        int | None,
-        Option(min=1, help="Tokens in an update, or rows if the preset has --batch-size.", show_default="the preset's"),
-    ] = None,
-    precision: Annotated[
-        str | None, Option(metavar="|".join(PRECISIONS), help="Of the arithmetic.", show_default="fp32")
-    ] = None,
+    global_batch: options.GlobalBatch = None,
+    precision: options.Precision = None,
     processes: Annotated[
         int | None, Option(min=1, help="Trainers on this machine.", show_default="one for each GPU, or else one")
     ] = None,

@@ -145,8 +145,18 @@ CORPORA: Mapping[str, Corpus] = {
                 ("train.en", "train", 29000, "d79cfa999dd4c51d2cb42499b6796d5a882c3a8a961923c25a898c90f8bbd56f"),
                 ("valid.de", "val", 1014, "f0cba2f995189cf5770f29a8a9a537a3ad3f51657ad873405082ff6863a5e75a"),
                 ("valid.en", "val", 1014, "14f7d25ddd868909a9213e361768460edcacdd6ab9d1e77b92560dc10c10dc28"),
-                ("test.de", "test_2016_flickr", 1000, "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8"),
-                ("test.en", "test_2016_flickr", 1000, "611d361c6334bc7246101d48097c13cf5c4413c5befc793cc629934359d532d9"),
+                (
+                    "test.de",
+                    "test_2016_flickr",
+                    1000,
+                    "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8",
+                ),
+                (
+                    "test.en",
+                    "test_2016_flickr",
+                    1000,
+                    "611d361c6334bc7246101d48097c13cf5c4413c5befc793cc629934359d532d9",
+                ),
             )
         },
         stand_ins.text,
@@ -199,7 +209,12 @@ CORPORA: Mapping[str, Corpus] = {
         "enwik8, by Matt Mahoney, Marcus Hutter and Wikipedia's authors",
         {
             f"{split}.txt": File(
-                [Part(_ENWIK8, "enwik8")], ["enwik8"], ["enwik8.head"], None, "md5:a1fa5ffddb56f4953e226637dabbb36a", span
+                [Part(_ENWIK8, "enwik8")],
+                ["enwik8"],
+                ["enwik8.head"],
+                None,
+                "md5:a1fa5ffddb56f4953e226637dabbb36a",
+                span,
             )
             for split, span in (("train", (0, 90)), ("valid", (90, 95)), ("test", (95, 100)))
         },
@@ -245,8 +260,8 @@ CORPORA: Mapping[str, Corpus] = {
             )
         },
         stand_ins.question_pairs,
-        "has no stable address. Get it from https://drive.google.com/file/d/0B0PlTAo--BnaQWlsZl9FZ3l1c28/view, and give "
-        "--mirror the folder that holds Quora_question_pair_partition/train.tsv",
+        "has no stable address. Get it from https://drive.google.com/file/d/0B0PlTAo--BnaQWlsZl9FZ3l1c28/view, and "
+        "give --mirror the folder that holds Quora_question_pair_partition/train.tsv",
     ),
     "sst": Corpus(
         "The Stanford Sentiment Treebank, by Socher et al. (2013) and crowd annotators, on Pang and Lee's reviews",

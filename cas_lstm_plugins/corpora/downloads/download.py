@@ -46,7 +46,9 @@ def _unpacked(parts: set[Part], mirror: _Mirror | None, scratch: Path, announce:
     for remote in sorted({part.remote for part in parts}, key=lambda remote: remote.url):
         announce(f"Checking {remote.name}")
         original = mirror.original(remote) if mirror else fetch(remote, announce)
-        members = {part.member: scratch / Path(part.member).name for part in parts if part.member and part.remote == remote}
+        members = {
+            part.member: scratch / Path(part.member).name for part in parts if part.member and part.remote == remote
+        }
         if members:
             announce(f"Unpacking {remote.name}")
             try:
@@ -143,7 +145,7 @@ def download(
 ) -> tuple[str, list[str]]:
     """Make the folder `out` with a corpus's files. Returns its credit, and why it is partial if it is.
 
-    `head` keeps that many lines of each file. `stand_in` makes up what no mirror has, and `whole` refuses all but the whole.
+    `head` keeps that many lines of each file. `stand_in` makes up what no mirror has; `whole` refuses a part.
     """
     if name not in CORPORA:
         raise unknown_choice("corpus", name, CORPORA)

@@ -41,5 +41,5 @@ class Corpus:
     files: Mapping[str, File] = field(default_factory=dict)  # by the name that each gets here
     stand_in: Callable[[str, int], Iterable[str]] | None = None  # (a file's name, a count) -> that many made-up lines
     instructions: str | None = None  # for a corpus that cannot be downloaded
-    # For one that is not a few files: (folder, mirror) -> why it is partial, if it is. FileNotFoundError if it is absent.
+    # In place of copying `files`: (folder, mirror) -> why it is partial. Raises FileNotFoundError if it is absent.
     build: Callable[[Path, Path | None], list[str]] | None = None

@@ -9,6 +9,7 @@ from typing import Any
 Event = dict[str, Any]
 
 TRAINING_BEGINS = "Start iterating over samples"  # by then a trainer saves before it obeys a signal
+DIVERGED = "The loss or its gradient became NaN or infinite."
 _RECORD = re.compile(r".*? \| INFO \| (\S+) \| (\{\"epoch\": .*\})$")
 _WARNING = re.compile(r".*? \| WARNING \| cas_lstm_plugins\.\S+ \| (.*)")
 _RANK_ENDED = re.compile(r"rank (\d+) ended with status (-?\d+)")
@@ -24,9 +25,7 @@ _FIGURES = {
     "gnorm": "gradient_norm",
 }
 _ADVICE = {
-    r"gradients are Nan/Inf|Minimum loss scale reached": (
-        "The loss or its gradient became NaN or infinite. Run again with a lower rate: `-- --lr RATE`."
-    ),
+    r"gradients are Nan/Inf|Minimum loss scale reached": f"{DIVERGED} Run again with a lower rate: `-- --lr RATE`.",
     r"No space left on device|Disk quota exceeded|File too large|file write failed|unexpected pos": (
         "A checkpoint could not be written: the disk is full. Free some space and run again."
     ),

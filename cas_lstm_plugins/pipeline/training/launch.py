@@ -12,15 +12,12 @@ import subprocess
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
-
-import filelock
 
 from cas_lstm_plugins.corpora.manifest import read_manifest, write_manifest
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import is_vacant, whole_file, whole_folder
 from cas_lstm_plugins.pipeline import data_folder, run_folder
-from cas_lstm_plugins.pipeline.environment import versions
+from cas_lstm_plugins.pipeline.environment import processor, versions
 from cas_lstm_plugins.pipeline.training import programs
 from cas_lstm_plugins.pipeline.training.events import TRAINING_BEGINS, Event, explain_failure, own_warning, parse_event
 from cas_lstm_plugins.pipeline.training.plan import Plan
@@ -43,20 +40,22 @@ def _create(plan: Plan) -> None:
         write_manifest(folder, "run", plan.manifest)
 
 
-@contextlib.contextmanager
-def _only_trainer(run: Path) -> Iterator[None]:
-    try:
-        lock = filelock.FileLock(run / run_folder.LOCK).acquire(timeout=0)
-    except filelock.Timeout:
-        raise UserError(f"Another `casctl train` is using {run}. Wait for it, or choose another --out.") from None
-    with lock:
-        yield
+def _hardware(plan: Plan) -> str:
+    import torch
+
+    layout = plan.layout
+    if layout.on_gpu:
+        return f"{layout.ranks} x {torch.cuda.get_device_name()}"
+    given = (layout.environment(torch.get_num_threads()) | dict(os.environ) | plan.environment).get("OMP_NUM_THREADS")
+    threads = layout.ranks * int(given if given and given.isdecimal() else torch.get_num_threads())
+    return f"{processor()}, {threads} thread{'s' * (threads > 1)}"
 
 
 def _record_start(plan: Plan) -> None:
     run, updates = plan.request.out, plan.resume.updates if plan.resume else 0
     now = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
     start = {"time": now, "updates": updates, "command": plan.command, "versions": versions()}
+    start["hardware"] = _hardware(plan)
     starts = [*read_manifest(run, "run").get("starts", []), start]
     write_manifest(run, "run", plan.manifest | {"parameters": plan.parameters, "starts": starts})
     # Updates after the checkpoint are about to be made again; a killed run may also have left half a line.
@@ -67,15 +66,10 @@ def _record_start(plan: Plan) -> None:
 
 
 @contextlib.contextmanager
-def _passing_signals(trainer: subprocess.Popen[str], received: list[int]) -> Iterator[None]:
-    """A first signal asks the trainer to save and stop. A second Ctrl-C kills it."""
-
-    def pass_on(number: int, frame: object) -> None:
-        (trainer.kill if received and number == signal.SIGINT else trainer.terminate)()
-        received.append(number)
-
+def handling_signals(handle: Callable[[int, object], None]) -> Iterator[None]:
+    """For Ctrl-C and SIGTERM, which only the main thread gets."""
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, pass_on) for number in numbers}
+    before = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield
     finally:
@@ -94,6 +88,12 @@ def _run_trainers(plan: Plan, on_line: Callable[[str], None]) -> int | None:
     last_lines: collections.deque[str] = collections.deque(maxlen=100 * layout.processes)
     received: list[int] = []
     began = False
+
+    def pass_on(number: int, frame: object) -> None:
+        """A first signal asks the trainer to save and stop. A second Ctrl-C kills it."""
+        (trainer.kill if received and number == signal.SIGINT else trainer.terminate)()
+        received.append(number)
+
     with (
         subprocess.Popen(
             command,
@@ -102,9 +102,9 @@ def _run_trainers(plan: Plan, on_line: Callable[[str], None]) -> int | None:
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
-            env=layout.environment(torch.get_num_threads()) | dict(os.environ) | own,
+            env=layout.environment(torch.get_num_threads()) | dict(os.environ) | plan.environment | own,
         ) as trainer,
-        _passing_signals(trainer, received),
+        handling_signals(pass_on),
     ):
         try:
             for line in trainer.stdout or ():
@@ -164,7 +164,7 @@ def train(plan: Plan, on_event: Callable[[Event], None] = lambda event: None) ->
         return _follow(plan)
     if is_vacant(run):
         _create(plan)
-    with _only_trainer(run):
+    with run_folder.alone_in(run, "casctl train"):
         saved, stored = run_folder.latest(run), read_manifest(run, "run")
         moved_on = (saved and saved.updates) != (plan.resume and plan.resume.updates)
         if moved_on or (stored["arch"], stored["vocabulary"]) != (plan.manifest["arch"], plan.manifest["vocabulary"]):

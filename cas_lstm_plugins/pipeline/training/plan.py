@@ -73,6 +73,7 @@ class Plan:
     resume: run_folder.Saved | None
     parameters: int
     layout: Layout
+    environment: dict[str, str] = field(default_factory=dict)  # for its trainers, over our own
 
     @property
     def command(self) -> str:

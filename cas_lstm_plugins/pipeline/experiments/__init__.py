@@ -1,0 +1,1 @@
+"""Many runs: sweeping over seeds and settings, comparing, and reporting."""

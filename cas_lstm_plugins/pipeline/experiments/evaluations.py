@@ -1,0 +1,80 @@
+"""Evaluations that are kept in a run, under a name, for as long as its weights stay the same."""
+
+import dataclasses
+import hashlib
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from cas_lstm_plugins.corpora.labelled import stored
+from cas_lstm_plugins.corpora.manifest import FORMAT_VERSION
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.files import sha256, whole_file
+from cas_lstm_plugins.pipeline import data_folder, run_folder, splits
+from cas_lstm_plugins.pipeline.measuring import Method, measure
+from cas_lstm_plugins.pipeline.model_folder import ModelFolder, open_model
+
+Record = dict[str, Any]
+SCRATCH = "_compare"  # what `casctl compare` keeps for its next call; no report shows it
+_KEYS = {"format_version", "checkpoint", "weights", "text", "method", "figures", "translations", "references"}
+
+
+def _path(run: Path, name: str) -> Path:
+    if not re.fullmatch(r"\w[\w.+-]*", name):
+        raise UserError(f"An evaluation cannot be called '{name}'. Use letters, digits and -, as in test-beam10.")
+    return run / run_folder.EVALUATIONS / f"{name}.json"
+
+
+def names_in(run: Path) -> list[str]:
+    return sorted(path.stem for path in (run / run_folder.EVALUATIONS).glob("*.json") if path.stem != SCRATCH)
+
+
+def read(run: Path, name: str) -> Record | None:
+    """None if there is none, or if the run has trained since."""
+    if not (path := _path(run, name)).exists():
+        return None
+    try:
+        record = json.loads(path.read_bytes())
+        usable = record.keys() >= _KEYS and record["format_version"] <= FORMAT_VERSION
+    except (ValueError, AttributeError, TypeError):
+        usable = False
+    if not usable:
+        raise UserError(f"{path} is damaged, or from a later release. Remove it, and it is made again.")
+    return record if record["weights"] == sha256(run_folder.checkpoint_path(run, record["checkpoint"])) else None
+
+
+def _described(method: Method) -> dict[str, Any]:
+    """All that can change the figures, besides the text and the weights."""
+    request = method.request
+    decoding = dataclasses.replace(request.decoding, beam=request.decoding.beam_for(1))
+    options = dataclasses.asdict(decoding) | dataclasses.asdict(method.streaming)
+    options |= {"tokenize": method.tokenize, "lowercase": method.lowercase}
+    return {name: value for name, value in options.items() if name != "batch_size"}
+
+
+def _text_hash(model: ModelFolder, folder: Path, split: str) -> str:
+    sides = [stored.TEXT_ENDING] if "labels" in model.manifest else model.manifest.get("languages")
+    return hashlib.sha256(" ".join(map(sha256, data_folder.text_paths(folder, split, sides))).encode()).hexdigest()
+
+
+def evaluate(run: Path, name: str | None, method: Method, checkpoint: str, announce: Callable[[str], None]) -> Record:
+    """Evaluates on a stored split, unless the run holds just that. The name is by default the split's."""
+    model = open_model(run, checkpoint)
+    folder, split = splits.find(model, method.request.split, method.request.data)
+    name, asked = name or split, {"checkpoint": checkpoint, "text": _text_hash(model, folder, split)}
+    wanted: Record = asked | {"method": _described(method)}
+    if (kept := read(run, name)) and wanted.items() <= kept.items():
+        return kept
+    announce(f"Evaluating {run}")
+    weights, request = sha256(model.weights), dataclasses.replace(method.request, split=split)
+    figures, translations = measure(
+        [model], dataclasses.replace(method, request=request), lambda own: announce(f"{run}: {own}")
+    )
+    references = [line for _, line in splits.split_pairs(model, split, request.data)[1]] if translations else []
+    record = {"format_version": FORMAT_VERSION, **wanted, "weights": weights, "figures": figures}
+    record |= {"translations": translations, "references": references}
+    with whole_file(_path(run, name)) as file:
+        file.write(json.dumps(record, ensure_ascii=False) + "\n")
+    return record

@@ -1,0 +1,46 @@
+"""Where things are in a sweep: a folder for each model, with a run for each trial and each seed."""
+
+from pathlib import Path
+
+from cas_lstm_plugins.corpora.manifest import FILE_NAME, Manifest, read_manifest
+from cas_lstm_plugins.errors import UserError
+
+
+def trial_names(model: str, count: int) -> list[str]:
+    return [f"{model}/trial-{number}" for number in range(1, count + 1)]
+
+
+def seed_names(model: str, count: int) -> list[str]:
+    return [f"{model}/seed-{number}" for number in range(1, count + 1)]
+
+
+def chosen_trial(sweep: Manifest, model: str) -> str | None:
+    """The best on validation. All of the model's trials must have finished."""
+    trials = {name: sweep["finished"][name] for name in trial_names(model, sweep["budget"]["trials"])}
+    scores = {
+        name: own["best"] * (-1 if own["maximize"] else 1) for name, own in trials.items() if own["best"] is not None
+    }
+    return min(scores, key=scores.__getitem__, default=None)
+
+
+def is_finished(sweep: Manifest) -> bool:
+    return all(name in sweep["finished"] for model in sweep["models"] for name in seed_names(model, sweep["seeds"]))
+
+
+def runs_in(path: Path, with_trials: bool = False) -> list[Path]:
+    """A run itself, or the seeds of a sweep or of one of its models. `with_trials` adds the chosen ones."""
+    parent = path.absolute().parent
+    one_model = path.is_dir() and not (path / FILE_NAME).exists() and (parent / FILE_NAME).is_file()
+    manifest = read_manifest(parent, "sweep") if one_model else read_manifest(path, "run", "sweep")
+    if manifest["kind"] == "run":
+        return [path]
+    if not is_finished(manifest):
+        raise UserError(
+            f"{path} is from a sweep that has not finished. Run its `casctl sweep` again, or name its runs."
+        )
+    models = [path.absolute().name] if one_model else list(manifest["models"])
+    if len(models) > 1 and not with_trials:
+        raise UserError(f"{path} holds several models. Name one, as in {path / models[0]}.")
+    names = [name for model in models for name in seed_names(model, manifest["seeds"])]
+    names += [name for model in models if with_trials and (name := chosen_trial(manifest, model))]
+    return [path / (Path(name).name if one_model else name) for name in names]

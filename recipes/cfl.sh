@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Five context-free languages: transformers and LSTMs, with each stack and with none
+#
+# `small` has the three transformers alone.
+#
+# Hardware: `paper` is 450 runs of about 40,000 parameters. They need little of a GPU, so raise --jobs.
+#
+# Departures: all runs of a task share one training set, where the paper draws one for each restart. Its plots show the
+# best of 10 restarts, which is the chosen trial here; it gives no figures.
+set -euo pipefail
+# shellcheck source=recipes/lib.sh
+source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
+start "$@"
+
+models=("${TRANSFORMERS[@]}") sizes=()
+case $scale in
+  smoke)
+    training=(--max-updates 10)
+    sizes=(--train-size 100 --valid-size 20 --test-size 2 --lengths 10 20 --test-lengths 10 24)
+    ;;
+  small) training=(--max-updates 5000 --patience 0) ;;
+  paper)
+    training=(--search lr=log:5e-4:1e-2 --trials 10)
+    for model in lstm=none lstm-sup=superposition lstm-nd=nondeterministic; do
+      models+=(--model "${model%=*}=--arch stack_rnn_lm_cfl --stack ${model#*=}")
+    done
+    ;;
+esac
+
+for task in marked-reversal unmarked-reversal padded-reversal dyck hardest-cfl; do
+  wanted "$task" || continue
+  prepare "$task" cfl "$task" "${sizes[@]}"
+  sweep "$task" "$task" --arch stack_transformer_lm_cfl "${models[@]}" "${training[@]}"
+  for split in valid test; do evaluate "$task" "$split"; done
+done
+
+finish
