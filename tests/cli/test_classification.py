@@ -169,8 +169,16 @@ def test_training_keeps_a_row_of_every_label(tmp_path):
         (["PREPROCESS", "--test-size", "500"], b"", "fewer rows"),
         (["PREPROCESS", "--label-column", "ID"], b"", "different labels"),
         (["PREPROCESS", "--valid-size", "0"], b"", "--valid-size is 0"),
-        (["train", "DATA", "--arch", "cas_classifier_sst2", "--out", "OUT", "--", "--optimizer", "adam"], b"", "Give --lr"),
-        (["train", "DATA", "--arch", "cas_classifier_sst2", "--out", "OUT", "--", "--max-tokens", "90"], b"", "go by rows"),
+        (
+            ["train", "DATA", "--arch", "cas_classifier_sst2", "--out", "OUT", "--", "--optimizer", "adam"],
+            b"",
+            "Give --lr",
+        ),
+        (
+            ["train", "DATA", "--arch", "cas_classifier_sst2", "--out", "OUT", "--", "--max-tokens", "90"],
+            b"",
+            "go by rows",
+        ),
         (["PREPROCESS", "--binary"], b"", "trees"),
         (["PREPROCESS", "--vocab-from", "RUN", "--cased"], b"", "--cased is not for"),
     ],
