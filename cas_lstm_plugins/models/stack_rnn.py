@@ -15,6 +15,7 @@ from cas_lstm_plugins.nn.stack import RecurrentStack
 from cas_lstm_plugins.ops.precision import widened
 from cas_lstm_plugins.ops.recurrent import State
 from cas_lstm_plugins.ops.stack import StackState
+from cas_lstm_plugins.ops.stack.state import action_shape
 
 _VALUE_DIM = 5
 
@@ -39,7 +40,7 @@ class StackRNNDecoder(FairseqIncrementalDecoder):
         self.config, width, hidden = config, config.stack_value_dim or _VALUE_DIM, config.hidden_size
         states, symbols = config.stack_states, config.stack_symbols
         nondeterministic = config.stack == "nondeterministic"
-        self._action_shape = torch.Size((states, symbols, states * (2 * symbols + 1)) if nondeterministic else (3,))
+        self._action_shape = action_shape(config.stack, states, symbols)
         self._reading_size = 0 if config.stack == "none" else self._action_shape[:-1].numel() * width
         inputs = len(dictionary) + self._reading_size
         self.lstm = RecurrentStack(inputs, hidden, 1, cell="lstm", lam=0.0, residual=False, dropout=0.0)

@@ -21,6 +21,8 @@ CELLS = ("lstm", "cas")
 class RecurrentStack(nn.Module):
     """The stack behind every recurrent model here. Its arguments are those of `CASLSTM` and `RecurrentLayer`."""
 
+    observer: Callable[[Tensor, Sequence[State]], None] | None = None  # sees each input; a hook would miss `stepper`
+
     def __init__(
         self,
         input_size: int,
@@ -59,13 +61,13 @@ class RecurrentStack(nn.Module):
             )
         self.layers = nn.ModuleList(layers)
 
-    def _weights(self) -> list[recurrent.LayerWeights]:
+    def weights(self) -> list[recurrent.LayerWeights]:
         return [layer.weights() for layer in self.layers if isinstance(layer, RecurrentLayer)]
 
-    def _climb(
-        self, x: Tensor, states: Sequence[State], layers: Sequence[recurrent.Step]
-    ) -> tuple[Tensor, list[State]]:
+    def climb(self, x: Tensor, states: Sequence[State], layers: Sequence[recurrent.Step]) -> tuple[Tensor, list[State]]:
         """The wiring between layers, the same for a whole sequence as for one step."""
+        if self.observer:
+            self.observer(x, states)
         results = [layers[0](x, None, states[0])]
         x = results[0][0]
         for layer, state in zip(layers[1:], states[1:], strict=True):
@@ -81,7 +83,7 @@ class RecurrentStack(nn.Module):
         Without `all_cells`, read c only at each sequence's last step. State dropout draws one mask for each layer and
         sequence.
         """
-        layers = self._weights()
+        layers = self.weights()
 
         def over_sequence(weights: recurrent.LayerWeights) -> recurrent.Step:
             dropping = self.training and self.state_dropout
@@ -91,9 +93,9 @@ class RecurrentStack(nn.Module):
                 x, below, state, weights, batch_sizes, self.backend, mask, all_cells or cells_go_up
             )
 
-        return self._climb(x, states, [over_sequence(weights) for weights in layers])
+        return self.climb(x, states, [over_sequence(weights) for weights in layers])
 
     def stepper(self, steps: int, rows: int) -> Callable[[Tensor, Sequence[State]], tuple[Tensor, list[State]]]:
         """`forward` for one step at a time, with N = B = `rows`, good for `steps` calls. No state dropout."""
-        layers = [recurrent.stepper(weights, steps, rows, self.backend) for weights in self._weights()]
-        return lambda x, states: self._climb(x, states, layers)
+        layers = [recurrent.stepper(weights, steps, rows, self.backend) for weights in self.weights()]
+        return lambda x, states: self.climb(x, states, layers)

@@ -12,6 +12,7 @@ from cas_lstm_plugins.ops.backends import BACKENDS
 from cas_lstm_plugins.ops.precision import widened
 from cas_lstm_plugins.ops.stack import KINDS, StackState
 from cas_lstm_plugins.ops.stack.functional import run_stack
+from cas_lstm_plugins.ops.stack.state import action_shape
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
@@ -68,7 +69,7 @@ class StackAttention(nn.Module):
         self.embed_dim, self.stack, self.heads = embed_dim, stack, heads
         self.length_limit, self.backend = length_limit, backend
         self.activation = ("exp" if nondeterministic else "none") if activation == "auto" else activation
-        self._action_shape = torch.Size((states, symbols, states * (2 * symbols + 1)) if nondeterministic else (3,))
+        self._action_shape = action_shape(stack, states, symbols)
         readings = heads * self._action_shape[:-1].numel()
         self.value_dim = value_dim or max(1, embed_dim // readings)
         self.actions = Linear(embed_dim, heads * self._action_shape.numel(), bias=False, **factory)

@@ -1,6 +1,7 @@
 """Where things are in a training run, and how far it has come."""
 
 import contextlib
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +41,12 @@ def alone_in(folder: Path, command: str) -> Iterator[None]:
         raise UserError(f"Another `{command}` is using {folder}. Wait for it, or choose another --out.") from None
     with lock:
         yield
+
+
+def read_metrics(run: Path) -> list[dict[str, Any]]:
+    """A killed run may have left half a line, which is passed over."""
+    lines = (run / METRICS).read_text(encoding="utf-8").splitlines(keepends=True) if (run / METRICS).exists() else []
+    return [json.loads(line) for line in lines if line.endswith("}\n")]
 
 
 def describe(path: Path) -> Saved:

@@ -19,6 +19,8 @@ from casctl import (
     evaluate,
     export,
     generate,
+    inspect,
+    plot,
     preprocess,
     report,
     score,
@@ -41,6 +43,8 @@ app.command()(score.score)
 app.command()(sweep.sweep)
 app.command(context_settings=compare.SETTINGS)(compare.compare)
 app.command()(report.report)
+app.command()(inspect.inspect)
+app.command()(plot.plot)
 app.command()(export.export)
 app.command()(archs.archs)
 app.command()(doctor.doctor)

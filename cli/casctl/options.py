@@ -66,6 +66,14 @@ GlobalBatch = Annotated[
     Option(min=1, help="Tokens in an update, or rows if the preset has --batch-size.", show_default="the preset's"),
 ]
 Precision = Annotated[str | None, Option(metavar="|".join(PRECISIONS), help="Of the arithmetic.", show_default="fp32")]
+Picture = Annotated[Path | None, Option("--output", "-o", help="The picture to write, ending in .png or .svg.")]
+
+
+def check_picture(output: Path | None, as_json: bool) -> None:
+    if not (output or as_json):
+        raise UserError("Name the picture with --output, as in -o picture.png, or ask for its numbers with --json.")
+    if output and output.suffix.lower() not in (".png", ".svg"):
+        raise UserError(f"{output} names no kind of picture. End it in .png or .svg.")
 
 
 def refuse_unused(context: Context, names: Container[str], model: str) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,14 +23,20 @@ def mogrify(x: Tensor, h: Tensor, maps: Sequence[Callable[[Tensor], Tensor]], va
     return x, h
 
 
-def _affine(weights: Round, x: Tensor) -> Tensor:
+def affine(weights: Round, x: Tensor) -> Tensor:
     return (functools.reduce(torch.matmul, weights.matrices, x.to(weights.bias.dtype)) + weights.bias).to(x.dtype)
 
 
-def step(x: Tensor, below: Tensor | None, state: State, weights: LayerWeights) -> State:
-    """x [B, m], the lower layer's cell [B, d], (h, c) [B, d] -> the next (h, c)."""
-    h, c = state
-    x, h = mogrify(x, h, [functools.partial(_affine, own) for own in weights.rounds], weights.variant)
+class Gates(NamedTuple):
+    i: Tensor
+    f: Tensor
+    u: Tensor
+    o: Tensor
+    g: Tensor | None
+
+
+def gates(x: Tensor, h: Tensor, c: Tensor, below: Tensor | None, weights: LayerWeights) -> Gates:
+    """Each [B, d], from x and h as the rounds have left them."""
     dtype = weights.input.dtype
     z = x.to(dtype) @ weights.input + h.to(dtype) @ weights.hidden + weights.bias
     z_i, z_f, z_u, z_o, *z_g = z.to(x.dtype).split(h.size(1), dim=1)
@@ -37,10 +44,20 @@ def step(x: Tensor, below: Tensor | None, state: State, weights: LayerWeights) -
     if weights.capped:
         i = torch.where(i > 1 - f, 1 - f, i)
     if weights.mix is None:
+        return Gates(i, f, u, o, None)
+    _, _, peep_own, peep_below = weights.mix
+    return Gates(i, f, u, o, torch.sigmoid(z_g[0] + peep_own * c + peep_below * below))
+
+
+def step(x: Tensor, below: Tensor | None, state: State, weights: LayerWeights) -> State:
+    """x [B, m], the lower layer's cell [B, d], (h, c) [B, d] -> the next (h, c)."""
+    h, c = state
+    x, h = mogrify(x, h, [functools.partial(affine, own) for own in weights.rounds], weights.variant)
+    i, f, u, o, g = gates(x, h, c, below, weights)
+    if weights.mix is None:
         c = i * u + f * c
     else:
-        keep, lift, peep_own, peep_below = weights.mix
-        g = torch.sigmoid(z_g[0] + peep_own * c + peep_below * below)
+        keep, lift, _, _ = weights.mix
         c = i * u + keep * f * c + lift * g * below
     return o * torch.tanh(c), c
 

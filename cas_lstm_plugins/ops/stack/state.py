@@ -11,6 +11,11 @@ from cas_lstm_plugins.ops.stack.guard import huge_rows
 KINDS = ("superposition", "nondeterministic")
 
 
+def action_shape(kind: str, states: int, symbols: int) -> torch.Size:
+    """Of one step of one stack."""
+    return torch.Size((states, symbols, states * (2 * symbols + 1)) if kind == "nondeterministic" else (3,))
+
+
 class StackState:
     """Empty stacks: nondeterministic ones on their `bottom` vectors [B, m], or else superposition stacks."""
 

@@ -1,6 +1,5 @@
 """Two groups of runs against each other."""
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,6 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline.experiments import evaluations, results
 from cas_lstm_plugins.pipeline.experiments.sweep_folder import runs_in
 from cas_lstm_plugins.pipeline.measuring import Method
-
-
-def _name(paths: Sequence[Path]) -> str:
-    """What their paths have in common."""
-    return str(paths[0]) if len(paths) == 1 else f"{os.path.commonprefix(paths)}*"  # noqa: RUF071 (as in run-*)
 
 
 def saved_result(run: Path, name: str) -> results.Result:
@@ -40,7 +34,7 @@ def compare(
         return results.Result.of(run, evaluations.evaluate(run, evaluations.SCRATCH, method, "best", announce))
 
     runs = [[run for path in paths for run in runs_in(path)] for paths in (theirs, ours)]
-    names = [_name(theirs), _name(ours)]
+    names = [results.group_name(theirs), results.group_name(ours)]
     names = names if len({*names, "*"}) == 3 else ["against", "runs"]
     groups = {name: [result(run) for run in own] for name, own in zip(names, runs, strict=True)}
     before, after = groups.values()

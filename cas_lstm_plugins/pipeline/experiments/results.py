@@ -1,6 +1,6 @@
 """Evaluated runs in groups, checked to be comparable, and summed up."""
 
-import json
+import os
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,8 +27,7 @@ class Result:
 
     @classmethod
     def of(cls, run: Path, record: Record) -> "Result":
-        lines = (run / run_folder.METRICS).read_text(encoding="utf-8").splitlines(keepends=True)
-        events = [json.loads(line) for line in lines if line.endswith("}\n")]
+        events = run_folder.read_metrics(run)
         speeds = [
             own["tokens_per_second"] for own in events if own["event"] == "train" and own.get("tokens_per_second")
         ]
@@ -43,9 +42,15 @@ class Result:
     def hardware(self) -> str:
         return self.manifest["starts"][-1].get("hardware", "unknown hardware")
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.manifest["flags"] | {"--seed": None, "--arch": self.manifest["arch"]}
+
+def settings_of(run: Manifest) -> dict[str, Any]:
+    """All but its seed."""
+    return run["flags"] | {"--seed": None, "--arch": run["arch"]}
+
+
+def group_name(paths: Sequence[Path]) -> str:
+    """What their paths have in common."""
+    return str(paths[0]) if len(paths) == 1 else f"{os.path.commonprefix(paths)}*"  # noqa: RUF071 (as in run-*)
 
 
 Groups = Mapping[str, Sequence[Result]]  # the first is the baseline
@@ -103,7 +108,7 @@ def cautions(groups: Groups) -> Iterator[str]:
     for name, results in groups.items():
         if len({result.seed for result in results}) < len(results):
             yield f"Some runs of {name} share a seed, so they are not independent."
-        if any(result.settings != results[0].settings for result in results):
+        if any(settings_of(result.manifest) != settings_of(results[0].manifest) for result in results):
             yield f"The runs of {name} differ in more than their seed."
     if len(updates := {result.updates for result in everything}) > 1:
         yield f"The runs did not train equally long: from {min(updates):,} to {max(updates):,} updates."

@@ -27,18 +27,33 @@ def is_finished(sweep: Manifest) -> bool:
     return all(name in sweep["finished"] for model in sweep["models"] for name in seed_names(model, sweep["seeds"]))
 
 
+def _open(path: Path) -> tuple[Manifest, list[str], bool]:
+    """The manifest of a run or a sweep, the sweep's models that the path takes in, and whether it is one's folder."""
+    parent = path.absolute().parent
+    if path.is_dir() and not (path / FILE_NAME).exists() and (parent / FILE_NAME).is_file():
+        return read_manifest(parent, "sweep"), [path.absolute().name], True
+    manifest = read_manifest(path, "run", "sweep")
+    return manifest, list(manifest.get("models", ())), False
+
+
+def started_runs(path: Path) -> list[Path]:
+    """A run itself, or those seeds of a sweep or of one of its models that have begun."""
+    manifest, models, one_model = _open(path)
+    runs = [run for model in models for run in sorted((path if one_model else path / model).glob("seed-*"))]
+    if not runs and manifest["kind"] == "sweep":
+        raise UserError(f"{path} has no seed's run yet. Name its trials, or wait.")
+    return runs or [path]
+
+
 def runs_in(path: Path, with_trials: bool = False) -> list[Path]:
     """A run itself, or the seeds of a sweep or of one of its models. `with_trials` adds the chosen ones."""
-    parent = path.absolute().parent
-    one_model = path.is_dir() and not (path / FILE_NAME).exists() and (parent / FILE_NAME).is_file()
-    manifest = read_manifest(parent, "sweep") if one_model else read_manifest(path, "run", "sweep")
+    manifest, models, one_model = _open(path)
     if manifest["kind"] == "run":
         return [path]
     if not is_finished(manifest):
         raise UserError(
             f"{path} is from a sweep that has not finished. Run its `casctl sweep` again, or name its runs."
         )
-    models = [path.absolute().name] if one_model else list(manifest["models"])
     if len(models) > 1 and not with_trials:
         raise UserError(f"{path} holds several models. Name one, as in {path / models[0]}.")
     names = [name for model in models for name in seed_names(model, manifest["seeds"])]

@@ -58,11 +58,9 @@ def _record_start(plan: Plan) -> None:
     start["hardware"] = _hardware(plan)
     starts = [*read_manifest(run, "run").get("starts", []), start]
     write_manifest(run, "run", plan.manifest | {"parameters": plan.parameters, "starts": starts})
-    # Updates after the checkpoint are about to be made again; a killed run may also have left half a line.
-    metrics = run / run_folder.METRICS
-    lines = metrics.read_text(encoding="utf-8").splitlines(keepends=True) if metrics.exists() else []
-    with whole_file(metrics) as file:
-        file.writelines(line for line in lines if line.endswith("}\n") and json.loads(line)["updates"] <= updates)
+    kept = [event for event in run_folder.read_metrics(run) if event["updates"] <= updates]  # the rest are made again
+    with whole_file(run / run_folder.METRICS) as file:
+        file.writelines(json.dumps(event) + "\n" for event in kept)
 
 
 @contextlib.contextmanager

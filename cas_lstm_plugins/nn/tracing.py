@@ -1,0 +1,42 @@
+"""The gates of a recurrent stack on one sequence, which the fast paths never hand out."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cas_lstm_plugins.nn.stack import RecurrentStack
+from cas_lstm_plugins.ops import recurrent
+from cas_lstm_plugins.ops.recurrent import LayerWeights, State, reference
+
+
+class LayerTrace(NamedTuple):
+    output_gate: Tensor  # [T, d]
+    vertical_gate: Tensor | None  # [T, d]; None in a plain layer
+    factors: list[Tensor]  # what each Mogrifier round multiplies by: [T, m] for the input, then [T, d], and so on
+
+
+@torch.no_grad()
+def trace(stack: RecurrentStack, x: Tensor, states: Sequence[State]) -> list[LayerTrace]:
+    """x [T, m] and each layer's initial (h, c) [1, d] -> each layer's gates. The stack must be in eval mode."""
+    traces = []
+
+    def layer(weights: LayerWeights, x: Tensor, below: Tensor | None, state: State) -> State:
+        h, c = recurrent.scan(x, below, state, weights, [1] * len(x), stack.backend)
+        logits: list[Tensor] = []
+
+        def noted(own: recurrent.Round, source: Tensor) -> Tensor:
+            logits.append(reference.affine(own, source))
+            return logits[-1]
+
+        maps = [functools.partial(noted, own) for own in weights.rounds]
+        read = reference.mogrify(x, torch.cat([state[0], h[:-1]]), maps, weights.variant)
+        gates = reference.gates(*read, torch.cat([state[1], c[:-1]]), below, weights)
+        factors = [] if weights.variant == "mlstm" else [2 * torch.sigmoid(own) for own in logits]
+        traces.append(LayerTrace(gates.o, gates.g, factors))
+        return h, c
+
+    stack.climb(x, states, [functools.partial(layer, weights) for weights in stack.weights()])
+    return traces

@@ -1,0 +1,80 @@
+"""What one nondeterministic stack did: its expected actions, and its best run. For inspection, not for training."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Move(NamedTuple):
+    action: str  # push, replace or pop
+    state: int  # after it
+    symbol: int  # on top after it
+
+
+def _by_kind(actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """[n, Q, G, 2QG + Q] -> push and replace [n, Q, G, Q, G], and pop [n, Q, G, Q]."""
+    shape = actions.shape[1:3]
+    push, replace, pop = actions.double().split([shape.numel(), shape.numel(), shape[0]], dim=3)
+    return push.unflatten(3, shape), replace.unflatten(3, shape), pop
+
+
+def expected_actions(actions: Tensor, weights: Tensor) -> Tensor:
+    """Log-weights [n, Q, G, 2QG + Q] and the operator's weights [n, Q, G, 1 + n] -> [n, 3].
+
+    Row t has the shares of the runs of t steps that end in a push, a replacement and a pop.
+    """
+    start = torch.zeros_like(weights[:1])
+    start[0, 0, 0, 0] = 1
+    before = torch.cat([start, weights[:-1]]).double()
+    able = (before.sum(3), before.sum(3), before[..., 1:].sum(3))  # the bottom cannot be popped
+    totals = [own.log() + kind.flatten(3).logsumexp(3) for own, kind in zip(able, _by_kind(actions), strict=True)]
+    return torch.stack(totals, dim=1).flatten(2).logsumexp(2).softmax(1)
+
+
+def _best(scores: Tensor) -> tuple[float, list[int]]:
+    return scores.max().item(), [int(index) for index in torch.unravel_index(scores.argmax(), scores.shape)]
+
+
+def _best_chart(push: Tensor, replace: Tensor, pop: Tensor) -> tuple[Tensor, Tensor]:
+    """The reference's gamma [t, j, q, x, r, y] and alpha [j, q, x], with the maximum in place of the sum."""
+    steps, shape = len(push), push.shape[1:]
+    gamma, alpha = (push.new_full(own, -torch.inf) for own in ((steps + 1, steps + 1, *shape), (steps + 2, *shape[:2])))
+    gamma[0, 0, 0, 0, 0, 0] = alpha[:2, 0, 0] = 0
+    for t in range(1, steps + 1):
+        last = gamma[t - 1, :t]
+        column = (last[..., None, None] + replace[t - 1]).amax((3, 4))
+        if t > 1:
+            uncover = (last[1:, ..., None] + pop[t - 1]).amax((3, 4))  # [k, u, y, r]
+            popped = (gamma[: t - 1, :t, ..., None] + uncover[:, None, None, None]).amax((0, 4))
+            column = column.maximum(popped.transpose(3, 4))
+        gamma[t, :t], gamma[t, t] = column, push[t - 1]
+        alpha[t + 1] = (alpha[: t + 1, ..., None, None] + gamma[t, : t + 1]).amax((0, 1, 2))
+    return gamma, alpha
+
+
+@torch.no_grad()
+def best_run(actions: Tensor) -> list[Move]:
+    """Log-weights [n, Q, G, 2QG + Q] -> the n moves of the run with the largest weight."""
+    push, replace, pop = _by_kind(actions)
+    gamma, alpha = _best_chart(push, replace, pop)
+    spans, t, (r, y) = [], len(actions), _best(alpha[-1])[1]
+    while t > 0:  # the elements that are left on the stack, from the top down
+        j, q, x = _best(alpha[: t + 1] + gamma[t, : t + 1, :, :, r, y])[1]
+        spans.append((j, t, q, x, r, y))
+        t, r, y = j - 1, q, x
+    moves = {}
+    while spans:
+        j, t, q, x, r, y = spans.pop()
+        if j == t:
+            moves[t] = Move("push", r, y)
+            continue
+        kept, (s, z) = _best(gamma[t - 1, j, q, x] + replace[t - 1, :, :, r, y])
+        moves[t], parts = Move("replace", r, y), [(j, t - 1, q, x, s, z)]
+        if j < t - 1:
+            below = gamma[j : t - 1, j, q, x, :, y, None, None]
+            popped, (k, u, s, z) = _best(below + (gamma[t - 1, j + 1 : t, :, y] + pop[t - 1, :, :, r]))
+            if popped > kept:
+                moves[t], parts = Move("pop", r, y), [(j, j + k, q, x, u, y), (j + k + 1, t - 1, u, y, s, z)]
+        spans += parts
+    return [moves[t] for t in range(1, len(actions) + 1)]

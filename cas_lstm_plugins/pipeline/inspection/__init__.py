@@ -1,0 +1,1 @@
+"""What a model computes inside, as numbers for pictures."""

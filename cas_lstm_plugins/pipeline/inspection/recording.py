@@ -1,0 +1,61 @@
+"""Running a model on one sentence, and keeping what its stacks and recurrent layers were given."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cas_lstm_plugins.nn.stack import RecurrentStack
+from cas_lstm_plugins.ops.recurrent import State
+
+
+@dataclass
+class Part:
+    """A stack or a recurrent stack of the model. A decoder may give it a step at a time."""
+
+    path: str
+    module: Any
+    pieces: list[Tensor] = field(default_factory=list)
+    states: Sequence[State] = ()  # a recurrent stack's first
+
+    @property
+    def backwards(self) -> bool:
+        return ".directions.1" in self.path
+
+    def name(self, has_sides: bool, *more: str) -> str:
+        """Such as "encoder, layer 3"."""
+        words = [self.path.partition(".")[0]] * has_sides + ["right to left"] * self.backwards
+        words += [f"layer {int(found[1]) + 1}"] if (found := re.search(r"layers\.(\d+)", self.path)) else []
+        return ", ".join([*words, *more])
+
+
+def _keep_input(part: Part, x: Tensor, states: Sequence[State]) -> None:
+    part.pieces.append(x)
+    part.states = part.states or states
+
+
+def _keep_actions(part: Part, module: nn.Module, inputs: object, actions: Tensor) -> None:
+    part.pieces.append(actions[0])
+
+
+@contextlib.contextmanager
+def recording(model: nn.Module) -> Iterator[list[Part]]:
+    """The parts gather their inputs [T, m], or their actions [T, ...], while the model runs on a batch of one."""
+    parts = []
+    with torch.no_grad(), contextlib.ExitStack() as undo:
+        for path, module in model.named_modules():
+            part = Part(path, module)
+            if isinstance(module, RecurrentStack):
+                module.observer = functools.partial(_keep_input, part)
+                undo.callback(setattr, module, "observer", None)
+            elif hasattr(module, "_action_shape") and hasattr(module, "actions"):
+                undo.enter_context(part.module.actions.register_forward_hook(functools.partial(_keep_actions, part)))
+            else:
+                continue
+            parts.append(part)
+        yield parts
