@@ -22,6 +22,12 @@ _COMMON = {
     "classification": {"task", "vocabulary", "unit", "tokenizer", "cased", "labels", "sides", "columns"},
 }
 _OPTIONAL = {"text_form", "partial"}
+_TYPES = {
+    str: {"arch", "vocabulary", "unit", "tokenizer"},
+    int: {"max_length", "longest_source", "sides", "seeds"},
+    list: {"languages", "labels", "partial"},
+    dict: {"splits", "sha256", "data", "flags", "model", "budget", "models", "finished"},
+}
 TASK_NAMES = {
     "translation": "translation",
     "lm": "language modelling",
@@ -64,7 +70,10 @@ def read_manifest(folder: Path, *kinds: str) -> Manifest:
         if manifest["task"] not in _COMMON:
             raise UserError(f"{folder} is for the task '{manifest['task']}', which this release lacks. Upgrade it.")
         intact = required | _COMMON[manifest["task"]] <= manifest.keys()
-    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+        intact &= all(
+            isinstance(manifest[key], kind) for kind, keys in _TYPES.items() for key in keys & manifest.keys()
+        )
+    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, RecursionError):
         intact = False
     if not intact:
         raise UserError(f"{path} is damaged or was written by another program. Give {wanted}.")

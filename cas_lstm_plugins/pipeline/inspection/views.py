@@ -1,5 +1,6 @@
 """The numbers of each picture, from what was recorded."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -61,7 +62,7 @@ def recurrent_views(layers: Sequence[LayerTrace], backwards: bool) -> Iterator[V
 def gate_counts(layers: Sequence[LayerTrace]) -> dict[int, Tensor]:
     """By layer, the paper's three histograms [3, BINS] from 0 to 1: g, its range at a step, and |g - o below|."""
     counts = {}
-    for n, (below, own) in enumerate(zip(layers, layers[1:], strict=False), 2):
+    for n, (below, own) in enumerate(itertools.pairwise(layers), 2):
         if (g := own.vertical_gate) is not None:
             values = (g, g.amax(1) - g.amin(1), (g - below.output_gate).abs())
             counts[n] = torch.stack([part.histc(BINS, 0, 1) for part in values]).long()
