@@ -57,8 +57,8 @@ def _save_each(context: Context, paths: list[Path], name: str, method: "Method")
     if context.params["as_json"]:
         terminal.print_json(found)
         return
-    for run, figures in found.items():
-        print(f"{run}: {', '.join(f'{metric} {value_of(figures, metric):.4f}' for metric in metrics_of(figures))}")
+    for path, figures in found.items():
+        print(f"{path}: {', '.join(f'{metric} {value_of(figures, metric):.4f}' for metric in metrics_of(figures))}")
 
 
 def evaluate(

@@ -5,6 +5,7 @@ import io
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib import font_manager
@@ -22,7 +23,8 @@ _DPI, _MOST_PIXELS = 110, 30_000
 
 def _fonts_for(characters: set[str]) -> tuple[list[str], set[str]]:
     """Families that have these characters between them, and the characters that no installed font has."""
-    families, missing = [], set(characters)
+    families: list[str] = []
+    missing = set(characters)
 
     def paths() -> Iterator[str]:
         yield font_manager.findfont(_FONT)
@@ -54,7 +56,8 @@ def canvas(path: Path, size: tuple[float, float], texts: Iterable[str]) -> Itera
     def label(text: str) -> str:
         return "".join(own if own.isprintable() and own not in missing else f"<{ord(own):X}>" for own in text)
 
-    with matplotlib.rc_context({**_STYLE, "font.family": families}):  # type: ignore[arg-type]
+    style: Any = {**_STYLE, "font.family": families}
+    with matplotlib.rc_context(style):
         figure, picture = Figure(size, layout="constrained"), io.BytesIO()
         yield figure, label
         undated = {"Date": None} if form == "svg" else None

@@ -13,7 +13,7 @@ def draw_curves(plot: Mapping[str, Any], path: Path, log: bool) -> None:
     with canvas(path, (7.5, 4.5), (curve["name"] for curve in plot["curves"])) as (figure, label):
         axes, lines = figure.subplots(), []
         for n, curve in enumerate(plot["curves"]):
-            style = {"color": f"C{n % 10}", "linestyle": ("-", "--", ":")[n // 10 % 3]}
+            style: dict[str, Any] = {"color": f"C{n % 10}", "linestyle": ("-", "--", ":")[n // 10 % 3]}
             lines += axes.plot(curve["x"], curve["mean"], marker="." if len(curve["x"]) < 30 else None, **style)
             axes.fill_between(curve["x"], curve["least"], curve["most"], color=style["color"], alpha=0.2, linewidth=0)
         counts = [len(curve["runs"]) for curve in plot["curves"]]

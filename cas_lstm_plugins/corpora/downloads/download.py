@@ -42,7 +42,7 @@ class _Mirror:
 
 def _unpacked(parts: set[Part], mirror: _Mirror | None, scratch: Path, announce: Announce) -> dict[Part, Path]:
     """Each archive is checked and read once, however many members it gives."""
-    found = {}
+    found: dict[Part, Path] = {}
     for remote in sorted({part.remote for part in parts}, key=lambda remote: remote.url):
         announce(f"Checking {remote.name}")
         original = mirror.original(remote) if mirror else fetch(remote, announce)

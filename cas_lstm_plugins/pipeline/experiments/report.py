@@ -61,14 +61,15 @@ def _tables(folder: Path, sweep: Manifest, name: str, groups: results.Groups, pu
 
 
 def _section(folder: Path, sweep: Manifest, published: Section, announce: Callable[[str], None]) -> Section:
-    section = {"name": folder.absolute().name, "command": sweep.get("command"), "tables": [], "notes": []}
+    section: Section = {"name": folder.absolute().name, "command": sweep.get("command"), "tables": [], "notes": []}
     if not sweep_folder.is_finished(sweep):
         return section | {"notes": ["This sweep has not finished, and is left out."]}
     runs = sweep_folder.runs_in(folder, with_trials=True)
     for run in () if evaluations.names_in(runs[0]) else runs:
         evaluations.evaluate(run, None, Method(), "best", announce)
     seeds = {model: sweep_folder.seed_names(model, sweep["seeds"]) for model in sweep["models"]}
-    found, notes = [], []
+    found = []
+    notes: list[str] = []
     for name in evaluations.names_in(runs[0]):
         groups = {model: [saved_result(folder / run, name) for run in own] for model, own in seeds.items()}
         found += _tables(folder, sweep, name, groups, published.get("figures", {}).get(name, {}))
