@@ -100,10 +100,9 @@ start() {
   [[ -z $mirror || -d $mirror ]] || fail "--mirror needs an existing folder."
   [[ ${seeds:-1}/${jobs:-1} =~ ^[1-9][0-9]*/[1-9][0-9]*$ ]] || fail "--seeds and --jobs need a number from 1 up."
   seeds=${seeds:-$(by_scale 1 3 5)}
-  local name stamp
-  name=$(basename "$0" .sh)
-  out=${out:-$ROOT/runs/$name-$scale}
-  text=$out/text stamp=$out/.$name
+  local stamp
+  out=${out:-$ROOT/runs/$(basename "$0" .sh)-$scale}
+  text=$out/text stamp=$out/.scale  # one for the folder: recipes share its text and data
   [[ ! -f $stamp || $(<"$stamp") == "$scale" ]] || fail "$out is at scale $(<"$stamp"). Choose another --out."
   if $dry_run; then return; fi
   command -v casctl >/dev/null || use_environment "$ROOT/.venv"
@@ -178,7 +177,7 @@ evaluate() {
 finish() {
   $swept || fail "No sweep is called ${only[*]}. --dry-run shows their folders."
   local departures note
-  departures=$(recipe_help | awk -v RS= '/^Departures/ { gsub(/\n/, " "); print }')
+  departures=$(recipe_help | awk -v RS= 'sub(/^Departures/, "& at the scale paper") { gsub(/\n/, " "); print }')
   note=$(by_scale "Scale smoke: this shows that the recipe runs, and its figures mean nothing." \
     "Scale small: smaller models and shorter training than the paper's, whose figures this does not reproduce." \
     "Scale paper.")

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Reverse copy: LSTM against Mogrifier, by length and vocabulary
 #
-# Hardware: `paper` is 240 runs of 10M or 24M parameters for 20,000 updates, one to a GPU of 16 GB.
+# Hardware: `paper` is 240 runs of 10M or 24M parameters for 20,000 updates, one to a GPU of 16 GB, and 200 GB
+# of disk.
 #
 # Departures: the paper tuned each model at each length, and gives plots but not those settings. Here each gets 10
 # trials of the rate and the embedding ratio, in ranges of our own.

@@ -3,7 +3,7 @@
 #
 # The split valid is newstest2013, and test is the full newstest2014.
 #
-# Hardware: `paper` is meant for 8 GPUs and 100 GB of disk; each run takes all GPUs for up to 30 epochs of 4.5M pairs.
+# Hardware: `paper` is meant for 8 GPUs and 120 GB of disk; each run takes all GPUs for up to 30 epochs of 4.5M pairs.
 # `small` downloads 1.7 GB too, and keeps the first 100,000 pairs.
 #
 # Departures: the CAS-LSTM paper has no WMT experiment, so this one is ours and has no published figure.

@@ -65,6 +65,6 @@ def test_every_published_figure_has_a_model_and_an_evaluation(tmp_path):
     ],
 )
 def test_refusals(options, message, tmp_path):
-    (tmp_path / ".sst").write_text("small\n")
+    (tmp_path / ".scale").write_text("small\n")
     done = subprocess.run([FOLDER / "sst.sh", "--dry-run", "--out", tmp_path, *options], capture_output=True, text=True)
     assert done.returncode == 1 and message in done.stderr

@@ -114,6 +114,7 @@ def evaluate(
 ) -> None:
     """Measure a model on a test set: BLEU and chrF, perplexity, or accuracy with F1 and the confusion matrix."""
     from cas_lstm_plugins.pipeline.evaluation import Request
+    from cas_lstm_plugins.pipeline.experiments.evaluations import partial_text
     from cas_lstm_plugins.pipeline.loading import open_ensemble
     from cas_lstm_plugins.pipeline.measuring import Method, measure
 
@@ -135,6 +136,8 @@ def evaluate(
         figures, hypotheses = measure(folders, method, announce)
         if file:
             file.writelines(f"{line}\n" for line in hypotheses)
+    if partial := partial_text(folders[0], data):
+        terminal.note(f"Warning: partial data ({'; '.join(partial)}). Do not compare with published figures.", "yellow")
     if as_json:
         terminal.print_json(figures)
     elif "bleu" in figures:

@@ -65,8 +65,7 @@ def sweep(
     rows = []
     for name, chosen in manifest["chosen"].items():
         runs = [manifest["finished"][run] for run in seed_names(name, seeds)]
-        rows.append(
-            [name, f"{runs[0]['metric']} {', '.join(format(run['best'], 'g') for run in runs)}", " ".join(chosen)]
-        )
+        scores = ("diverged" if run["best"] is None else f"{run['metric']} {run['best']:g}" for run in runs)
+        rows.append([name, ", ".join(scores), " ".join(chosen)])
     columns = 3 if search else 2
     terminal.print_table(["Model", "Best validation, by seed", "Chosen"][:columns], [row[:columns] for row in rows])

@@ -185,3 +185,23 @@ def test_partial_text_marks_its_data_and_runs(casctl, tmp_path):
     preprocess_lm({split: tmp_path / f"text/{split}.txt" for split in ("train", "valid")}, tmp_path / "data")
     request = Request(tmp_path / "data", "mogrifier_lm_tiny", tmp_path / "run")
     assert plan_training(request).manifest["partial"] == ["ptb: a generated stand-in"]
+
+
+def test_deleted_trials_stay_finished_and_a_diverged_seed_is_named(casctl, lm_data, copy):
+    for trial in copy.glob("*/trial-*"):
+        shutil.rmtree(trial)
+    sweep = json.loads((copy / "manifest.json").read_text())
+    sweep["finished"]["lstm/seed-2"] = sweep["finished"]["lstm/trial-1"] | {"best": None}
+    (copy / "manifest.json").write_text(json.dumps(sweep))
+    assert "Training" not in casctl(*words(lm_data, copy, *TUNING)).err
+    casctl("evaluate", copy / "lstm/seed-1", "--save", "mine")
+    shown = casctl("report", copy).out
+    assert "flatters the mean: lstm/seed-2" in shown and "evaluation 'mine', so it is left out" in shown
+    [[table]] = [sweep["tables"] for sweep in json.loads((copy / "results.json").read_text())["sweeps"]]
+    assert [len(group["values"]) for group in table["groups"]] == [1, 2]
+    assert "lstm/seed-2" in casctl("compare", copy / "mogrifier", "--against", copy / "lstm").err
+
+
+def test_smoothing_is_not_searched_by_the_smoothed_loss(casctl, data, tmp_path):
+    search = ["--search", "label-smoothing=0,0.2", "--trials", 2]
+    assert "nll_loss" in casctl("sweep", data, "--arch", "cas_lstm_tiny", "--out", tmp_path, *search, status=1).err

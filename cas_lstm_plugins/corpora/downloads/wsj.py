@@ -1,5 +1,6 @@
 """The Wall Street Journal's trees, from a licensed copy of the Penn Treebank."""
 
+import re
 from pathlib import Path
 
 from cas_lstm_plugins.corpora.parse_trees import WSJ_TRAINING_TREES, read_leaves
@@ -23,5 +24,6 @@ def gather(folder: Path, mirror: Path | None) -> list[str]:
         # Their copy had file 2424 twice and no 2423, and the stack attention paper follows it.
         by_number = {path.stem[-4:]: path for path in paths}
         paths = [by_number.get("2424", path) if path.stem.endswith("2423") else path for path in paths]
-        (folder / f"{split}.mrg").write_bytes(b"".join(path.read_bytes() + b"\n" for path in paths))
+        trees = b"".join(path.read_bytes() + b"\n" for path in paths)
+        (folder / f"{split}.mrg").write_bytes(re.sub(rb"\r?\n[ \t]+", b" ", trees))  # a tree to a line, for --head
     return reasons

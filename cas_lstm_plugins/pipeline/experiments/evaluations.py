@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cas_lstm_plugins.corpora.labelled import stored
-from cas_lstm_plugins.corpora.manifest import FORMAT_VERSION
+from cas_lstm_plugins.corpora.manifest import FORMAT_VERSION, read_manifest
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import sha256, whole_file
 from cas_lstm_plugins.pipeline import data_folder, run_folder, splits
@@ -50,7 +50,7 @@ def _described(method: Method) -> dict[str, Any]:
     request = method.request
     decoding = dataclasses.replace(request.decoding, beam=request.decoding.beam_for(1))
     options = dataclasses.asdict(decoding) | dataclasses.asdict(method.streaming)
-    options |= {"tokenize": method.tokenize, "lowercase": method.lowercase}
+    options |= {"tokenize": method.tokenize, "lowercase": method.lowercase, "length_limit": request.length_limit}
     return {name: value for name, value in options.items() if name != "batch_size"}
 
 
@@ -59,13 +59,19 @@ def _text_hash(model: ModelFolder, folder: Path, split: str) -> str:
     return hashlib.sha256(" ".join(map(sha256, data_folder.text_paths(folder, split, sides))).encode()).hexdigest()
 
 
+def partial_text(model: ModelFolder, data: Path | None) -> list[str]:
+    """Why the text that a model was trained on, or the data that it is evaluated on, is not a whole corpus."""
+    manifests = [model.manifest, *([read_manifest(data, "data")] if data else [])]
+    return list(dict.fromkeys(reason for manifest in manifests for reason in manifest.get("partial", ())))
+
+
 def evaluate(run: Path, name: str | None, method: Method, checkpoint: str, announce: Callable[[str], None]) -> Record:
-    """Evaluates on a stored split, unless the run holds just that. The name is by default the split's."""
+    """Evaluates on a stored split, unless the run holds just that. With no name, any under the split's will do."""
     model = open_model(run, checkpoint)
     folder, split = splits.find(model, method.request.split, method.request.data)
-    name, asked = name or split, {"checkpoint": checkpoint, "text": _text_hash(model, folder, split)}
+    asked = {"checkpoint": checkpoint, "text": _text_hash(model, folder, split)}
     wanted: Record = asked | {"method": _described(method)}
-    if (kept := read(run, name)) and wanted.items() <= kept.items():
+    if (kept := read(run, name or split)) and (name is None or wanted.items() <= kept.items()):
         return kept
     announce(f"Evaluating {run}")
     weights, request = sha256(model.weights), dataclasses.replace(method.request, split=split)
@@ -74,7 +80,7 @@ def evaluate(run: Path, name: str | None, method: Method, checkpoint: str, annou
     )
     references = [line for _, line in splits.split_pairs(model, split, request.data)[1]] if translations else []
     record = {"format_version": FORMAT_VERSION, **wanted, "weights": weights, "figures": figures}
-    record |= {"translations": translations, "references": references}
-    with whole_file(_path(run, name)) as file:
+    record |= {"translations": translations, "references": references, "partial": partial_text(model, request.data)}
+    with whole_file(_path(run, name or split)) as file:
         file.write(json.dumps(record, ensure_ascii=False) + "\n")
     return record

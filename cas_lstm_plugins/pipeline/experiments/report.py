@@ -43,7 +43,11 @@ def _read_published(path: Path) -> dict[str, Any]:
 def _tables(folder: Path, sweep: Manifest, name: str, groups: results.Groups, published: Section) -> list[Section]:
     baseline, found = next(iter(groups.values())), []
     trials = {model: sweep_folder.chosen_trial(sweep, model) for model in groups}
-    chosen = {model: saved_result(folder / trial, name) for model, trial in trials.items() if trial}
+    chosen = {
+        model: saved_result(folder / trial, name)
+        for model, trial in trials.items()
+        if trial and (folder / trial).is_dir()
+    }
     for metric in comparison.metrics_of(baseline[0].record["figures"]):
         summaries = results.summarise(groups, metric)
         for summary in summaries:
@@ -60,17 +64,25 @@ def _tables(folder: Path, sweep: Manifest, name: str, groups: results.Groups, pu
     return found
 
 
+def _held(runs: Sequence[Path]) -> list[set[str]]:
+    return [set(evaluations.names_in(run)) for run in runs]
+
+
 def _section(folder: Path, sweep: Manifest, published: Section, announce: Callable[[str], None]) -> Section:
     section: Section = {"name": folder.absolute().name, "command": sweep.get("command"), "tables": [], "notes": []}
     if not sweep_folder.is_finished(sweep):
         return section | {"notes": ["This sweep has not finished, and is left out."]}
     runs = sweep_folder.runs_in(folder, with_trials=True)
-    for run in () if evaluations.names_in(runs[0]) else runs:
+    for run in () if set.intersection(*_held(runs)) else runs:
         evaluations.evaluate(run, None, Method(), "best", announce)
-    seeds = {model: sweep_folder.seed_names(model, sweep["seeds"]) for model in sweep["models"]}
-    found = []
-    notes: list[str] = []
-    for name in evaluations.names_in(runs[0]):
+    seeds = {model: sweep_folder.trained_seeds(sweep, model) for model in sweep["models"]}
+    names, found = set.intersection(*_held(runs)), []
+    notes = sweep_folder.divergence_note(sweep, list(seeds))
+    notes += [
+        f"Not every run has the evaluation '{own}', so it is left out."
+        for own in sorted(set.union(*_held(runs)) - names)
+    ]
+    for name in sorted(names):
         groups = {model: [saved_result(folder / run, name) for run in own] for model, own in seeds.items()}
         found += _tables(folder, sweep, name, groups, published.get("figures", {}).get(name, {}))
         notes += results.cautions(groups)
@@ -104,7 +116,7 @@ def _markdown(section: Section) -> list[str]:
 def write_report(
     folder: Path, title: str | None, notes: Sequence[str], published: Path | None, announce: Callable[[str], None]
 ) -> dict[str, Any]:
-    """Write `FILES` in the folder. A sweep that holds no evaluation gets the default one."""
+    """Write `FILES` in the folder. A sweep whose runs share no evaluation gets the default one."""
     theirs = _read_published(published) if published else {}
     sections = [
         _section(path, sweep, theirs.get(path.absolute().name, {}), announce) for path, sweep in _sweeps(folder).items()

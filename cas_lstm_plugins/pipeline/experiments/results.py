@@ -101,7 +101,8 @@ def summarise(groups: Groups, metric: str) -> list[Summary]:
 def cautions(groups: Groups) -> Iterator[str]:
     """What a reader must know before trusting the figures."""
     everything = [result for results in groups.values() for result in results]
-    if partial := dict.fromkeys(reason for result in everything for reason in result.manifest.get("partial", ())):
+    marked = (own for result in everything for own in (result.manifest, result.record))
+    if partial := dict.fromkeys(reason for own in marked for reason in own.get("partial", ())):
         yield f"PARTIAL DATA ({'; '.join(partial)}). These figures do not compare with published ones."
     if (fewest := min(map(len, groups.values()))) < _FEWEST_SEEDS:
         yield f"Too few seeds: {fewest} cannot show how much runs vary. Train at least {_FEWEST_SEEDS} of each model."

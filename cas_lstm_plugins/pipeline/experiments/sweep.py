@@ -16,10 +16,11 @@ from cas_lstm_plugins.pipeline.experiments.sweep_folder import chosen_trial, see
 from cas_lstm_plugins.pipeline.experiments.workers import Result, Workers, share_out
 from cas_lstm_plugins.pipeline.training import flags
 from cas_lstm_plugins.pipeline.training.events import DIVERGED
-from cas_lstm_plugins.pipeline.training.plan import Request
+from cas_lstm_plugins.pipeline.training.plan import Plan, Request
 
 Announce = Callable[[str], None]
 _TRIAL_SEEDS = 1000  # added to a trial's number, so that no final run repeats the luck that it was chosen for
+_FEW_CHECKPOINTS = ("--keep-last-epochs", "1", "--keep-interval-updates", "1")  # besides the best and the last
 _SHARED = ("arch", "max_updates", "max_epochs", "max_minutes", "patience", "select_by", "global_batch", "precision")
 
 
@@ -51,7 +52,7 @@ class Sweep:
     def __post_init__(self) -> None:
         if bool(self.search) != bool(self.trials):
             raise UserError("--trials and --search go together. Give both or neither.")
-        searched = flags.from_words([word for words in self._drawn()[:1] for word in words]).keys()
+        searched = self.searched()
         for words in (self.base.fairseq_flags, *self.models.values()):
             given = flags.from_words(words).keys()
             if "--seed" in given | searched:
@@ -62,6 +63,9 @@ class Sweep:
     def _drawn(self) -> list[list[str]]:
         return draw_trials(self.search, self.trials, self.search_seed)
 
+    def searched(self) -> set[str]:
+        return set(flags.from_words([word for words in self._drawn()[:1] for word in words]))
+
     def budget(self) -> dict[str, Any]:
         """What every model gets alike, and a resumed sweep must keep."""
         own = {"flags": list(self.base.fairseq_flags), "search": list(self.search), "trials": self.trials}
@@ -70,7 +74,7 @@ class Sweep:
     def _request(self, name: str, seed: int, drawn: Sequence[str]) -> Request:
         own = flags.from_words(self.models[name.partition("/")[0]])
         arch = " ".join(own.pop("--arch", [self.base.arch]))
-        words = [*self.base.fairseq_flags, *flags.to_words(own), *drawn]
+        words = [*_FEW_CHECKPOINTS, *self.base.fairseq_flags, *flags.to_words(own), *drawn]
         return dataclasses.replace(self.base, arch=arch, out=self.base.out / name, seed=seed, fairseq_flags=words)
 
     def trial_requests(self) -> dict[str, Request]:
@@ -115,7 +119,9 @@ def _manifest(sweep: Sweep) -> Manifest:
             f"{out} is a sweep that differs in {changed[0]}. Only more seeds and models can be added to it, so that "
             "all runs have the same budget; for this one, choose another --out."
         )
-    return manifest | {"finished": {name: own for name, own in before["finished"].items() if (out / name).is_dir()}}
+    # A trial that was removed is not trained again: it might then win, with the seeds trained as another one was.
+    kept = [name for name in before["finished"] if Path(name).name.startswith("trial") or (out / name).is_dir()]
+    return manifest | {"finished": {name: before["finished"][name] for name in kept}}
 
 
 def _stages(sweep: Sweep, manifest: Manifest) -> Iterator[dict[str, Request]]:
@@ -137,7 +143,7 @@ def commands(sweep: Sweep, jobs: int | None) -> list[str]:
 
 def _entry(name: str, result: Result) -> dict[str, Any]:
     if isinstance(result, UserError):
-        if DIVERGED in str(result) and Path(name).name.startswith("trial"):
+        if DIVERGED in str(result):
             return {"best": None, "maximize": False}
         raise UserError(f"{name} failed. {result}")
     args, saved = result[0].args, result[1].saved
@@ -162,12 +168,20 @@ def _train(sweep: Sweep, manifest: Manifest, workers: Workers, left: dict[str, R
             continue
         write_manifest(sweep.base.out, "sweep", manifest)
         if entry["best"] is None:
-            announce(f"{name}: diverged, and counts as a trial.")
+            announce(f"{name}: diverged, and is not trained again.")
         else:
             done = f"{entry['updates']:,} updates in {entry['minutes']:.1f} minutes"
             announce(f"{name}: {done}; best validation {entry['metric']} {entry['best']:g}.")
     if failures:
         raise failures[0]
+
+
+def _check(sweep: Sweep, plan: Plan) -> None:
+    if "--label-smoothing" in sweep.searched() and plan.args.best_checkpoint_metric == "loss":
+        raise UserError(
+            "Label smoothing raises the loss that trials are ranked by, so the least would always win. "
+            "Add --select-by bleu, or `-- --best-checkpoint-metric nll_loss`."
+        )
 
 
 def run_sweep(sweep: Sweep, jobs: int | None, command: str, announce: Announce) -> tuple[Manifest, int | None]:
@@ -176,7 +190,7 @@ def run_sweep(sweep: Sweep, jobs: int | None, command: str, announce: Announce) 
     if first := next(_stages(sweep, manifest), None):
         workers = _workers(sweep, jobs)
         for request in {name.partition("/")[0]: request for name, request in first.items()}.values():
-            workers.plan(request)  # a mistake in the last model's flags is found now, and not days later
+            _check(sweep, workers.plan(request))  # a mistake in the last model's flags is found now, and not days later
     if is_vacant(out):
         with whole_folder(out) as folder:
             write_manifest(folder, "sweep", manifest)

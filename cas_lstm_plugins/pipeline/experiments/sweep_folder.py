@@ -1,9 +1,12 @@
 """Where things are in a sweep: a folder for each model, with a run for each trial and each seed."""
 
+import logging
 from pathlib import Path
 
 from cas_lstm_plugins.corpora.manifest import FILE_NAME, Manifest, read_manifest
 from cas_lstm_plugins.errors import UserError
+
+logger = logging.getLogger(__name__)
 
 
 def trial_names(model: str, count: int) -> list[str]:
@@ -25,6 +28,23 @@ def chosen_trial(sweep: Manifest, model: str) -> str | None:
 
 def is_finished(sweep: Manifest) -> bool:
     return all(name in sweep["finished"] for model in sweep["models"] for name in seed_names(model, sweep["seeds"]))
+
+
+def diverged_seeds(sweep: Manifest, model: str) -> list[str]:
+    return [name for name in seed_names(model, sweep["seeds"]) if sweep["finished"][name]["best"] is None]
+
+
+def trained_seeds(sweep: Manifest, model: str) -> list[str]:
+    """Those of a finished sweep that did not diverge."""
+    diverged = diverged_seeds(sweep, model)
+    if len(diverged) == sweep["seeds"]:
+        raise UserError(f"Every seed of '{model}' diverged. Sweep with a lower rate, and another --out.")
+    return [name for name in seed_names(model, sweep["seeds"]) if name not in diverged]
+
+
+def divergence_note(sweep: Manifest, models: list[str]) -> list[str]:
+    names = ", ".join(name for model in models for name in diverged_seeds(sweep, model))
+    return [f"Diverged and left out, which flatters the mean: {names}."] if names else []
 
 
 def _open(path: Path) -> tuple[Manifest, list[str], bool]:
@@ -56,6 +76,9 @@ def runs_in(path: Path, with_trials: bool = False) -> list[Path]:
         )
     if len(models) > 1 and not with_trials:
         raise UserError(f"{path} holds several models. Name one, as in {path / models[0]}.")
-    names = [name for model in models for name in seed_names(model, manifest["seeds"])]
-    names += [name for model in models if with_trials and (name := chosen_trial(manifest, model))]
+    for note in divergence_note(manifest, models):
+        logger.warning("%s", note)
+    names = [name for model in models for name in trained_seeds(manifest, model)]
+    trials = [name for model in models if with_trials and (name := chosen_trial(manifest, model))]
+    names += [name for name in trials if ((path.absolute().parent if one_model else path) / name).is_dir()]
     return [path / (Path(name).name if one_model else name) for name in names]
