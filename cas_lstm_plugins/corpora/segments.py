@@ -4,6 +4,7 @@ import html
 import itertools
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -94,10 +95,12 @@ def read_pairs(
     count = 0
     for left, right in itertools.zip_longest(*sides):
         if left is None or right is None:
-            lefts, rights = (
-                count + (line is not None) + sum(1 for _ in rest)
-                for line, rest in zip((left, right), sides, strict=True)
-            )
+            surplus = Counter(bool(line.strip()) for line in itertools.chain([left or right or ""], *sides))
+            if count and not surplus[True]:
+                longer = name_of(target if left is None else source)
+                logger.warning("%s goes on after the other side ends, with blank lines, which are left out.", longer)
+                return
+            lefts, rights = (count + surplus.total() * (line is not None) for line in (left, right))
             raise UserError(
                 f"{name_of(source)} has {lefts} lines but {name_of(target)} has {rights}. "
                 "Line N of one must go with line N of the other; look for a missing, split or extra line."

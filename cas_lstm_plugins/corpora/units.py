@@ -44,7 +44,16 @@ def read_lm_blocks(path: Path, unit: str, encoding: str = "utf-8") -> Iterator[l
 
 
 def read_lm_lines(path: Path, unit: str, encoding: str = "utf-8") -> Iterator[str]:
-    return itertools.chain.from_iterable(read_lm_blocks(path, unit, encoding))
+    """Warns of what is hard to see in a file, and changes a perplexity all the same."""
+    number = filled = no_break = 0
+    for number, line in enumerate(itertools.chain.from_iterable(read_lm_blocks(path, unit, encoding)), 1):
+        filled = number if line.strip() else filled
+        no_break = no_break or number * ("\u00a0" in line)
+        yield line
+    if no_break and unit in ("word", "char"):
+        logger.warning("%s, line %d: a no-break space is kept, and does not part words.", name_of(path), no_break)
+    if 0 < filled < number and unit != "byte":
+        logger.warning("%s is blank after line %d. Each blank line counts as one token.", name_of(path), filled)
 
 
 def prepare(line: str, unit: str) -> str:

@@ -10,6 +10,7 @@ from cas_lstm_plugins.errors import unknown_choice
 
 TOKENIZERS = ("nltk", "spaces", "characters")
 _NO_BREAK, _STAND_IN = "\u00a0", "\ufdd0"  # a noncharacter, which keeps NLTK from cutting there
+_IN_A_NUMBER = re.compile(rf"(?<=\d){_NO_BREAK}(?=\d)")  # elsewhere in raw text it is a space, as from a web page
 _INNER_STOP = re.compile(r"\.\W* \W*\w")
 
 
@@ -41,5 +42,6 @@ class Tokenizer:
         """The text as `Symbols` of this unit encodes it."""
         text = tidy(text, keep_markers=self.unit == "word")
         if self.name == "nltk":
-            text = " ".join(_nltk()(text.replace(_NO_BREAK, _STAND_IN))).replace(_STAND_IN, _NO_BREAK)
+            text = _IN_A_NUMBER.sub(_STAND_IN, text).replace(_NO_BREAK, " ")
+            text = " ".join(_nltk()(text)).replace(_STAND_IN, _NO_BREAK)
         return text if self.cased else text.lower()

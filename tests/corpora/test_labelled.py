@@ -205,3 +205,11 @@ def test_bad_vectors(tmp_path, text, message):
     (path := tmp_path / "vectors").write_text(text)
     with pytest.raises(UserError, match=message):
         read_vectors(path, {"a"}, cased=False)
+
+
+def test_text_that_was_pasted_or_typed():
+    assert Tokenizer()("Good\u00a0film.\u00a0Really") == Tokenizer()("Good film. Really")
+    assert Tokenizer("spaces")("a\u00a0b") == "a\u00a0b"
+    assert learn_labels(["pos", "pos", "Pos.", ".", "..."], "file") == [".", "...", "pos"]
+    with pytest.raises(UserError, match="line 1: not a JSON object"):
+        read('```json\n{"text": "a", "label": "b"}\n```')

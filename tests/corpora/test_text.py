@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora import text
 from cas_lstm_plugins.corpora.segments import read_pairs, read_segments
+from cas_lstm_plugins.corpora.units import read_lm_lines
 
 LINES = ["Grüße [red] <s>", "", "  café\u00a0€ ", "end"]
 CLEAN = "\n".join(LINES) + "\n"
@@ -138,3 +139,16 @@ def test_real_sgml_and_iwslt_files(shared):
 def test_unequal_sides_are_refused_with_both_counts(saved, left, right):
     with pytest.raises(UserError, match=f"a has {left} lines but .*b has {right}"):
         list(read_pairs(saved("x\n" * left, "a"), saved("y\n" * right, "b")))
+
+
+def test_blank_lines_after_the_other_sides_end_are_left_out(saved, caplog):
+    assert list(read_pairs(saved("x\n\n", "a"), saved("y\n\n\n \n", "b"))) == [("x", "y"), ("", "")]
+    assert "b goes on after" in caplog.text
+    with pytest.raises(UserError, match=r"has 1 lines but .* has 3"):
+        list(read_pairs(saved("x\n", "a"), saved("y\n\nz\n", "b")))
+
+
+def test_what_cannot_be_seen_in_lm_text_is_kept_and_named(saved, caplog):
+    assert list(read_lm_lines(saved("a\n\nb\n"), "word")) == ["a", "", "b"] and not caplog.text
+    assert list(read_lm_lines(saved("a\nb\u00a0c\n\n"), "word")) == ["a", "b\u00a0c", ""]
+    assert "line 2: a no-break space" in caplog.text and "blank after line 2" in caplog.text

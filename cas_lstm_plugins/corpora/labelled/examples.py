@@ -36,7 +36,7 @@ class Labelled(NamedTuple):
 
 def label_key(label: str) -> str:
     """Labels with the same key are one label."""
-    return unicodedata.normalize("NFKC", label).casefold()
+    return re.sub(r"(?<=\w)\.$", "", unicodedata.normalize("NFKC", label).casefold())
 
 
 def _label(cell: str, column: str) -> str:
@@ -159,10 +159,11 @@ def parse(lines: Iterable[str], name: str, wanted: Wanted, binary: bool = False)
     lines, head = iter(lines), []
     for line in lines:
         head.append(line)
-        if line.strip():
+        if line.strip() and any(map(str.strip, head[:-1])):
             break
-    first, everything = head[-1] if head else "", itertools.chain(head, lines)
-    if tables.is_json_object(first):
+    first, second, *_ = [*filter(str.strip, head), "", ""]
+    everything = itertools.chain(head, lines)
+    if tables.is_json_object(first) or (first.startswith(("```", "#", "//")) and tables.is_json_object(second)):
         return _from_json(everything, name, wanted)
     if tables.is_json_document(first):
         raise UserError(f"{name} is one JSON value over the whole file. Give JSON lines: one object on each line.")
