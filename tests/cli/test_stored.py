@@ -1,0 +1,40 @@
+"""What earlier releases stored still opens, and gives what it gave then."""
+
+import json
+import re
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from cas_lstm_plugins.corpora.manifest import FORMAT_VERSION
+from cas_lstm_plugins.pipeline import run_folder
+
+STORED = Path(__file__).parent.parent / "stored"
+RECORDS = {
+    (f"format-{version}", family): record
+    for version in range(1, FORMAT_VERSION + 1)
+    for family, record in json.loads((STORED / f"format-{version}.json").read_bytes()).items()
+}
+
+
+def words_and_numbers(text):
+    return [float(part) if n % 2 else part for n, part in enumerate(re.split(r"(-?\d+\.\d+)", text))]
+
+
+@pytest.mark.parametrize(("version", "family"), RECORDS)
+def test_a_stored_family_gives_its_output_and_trains_on(casctl, version, family, tmp_path, monkeypatch):
+    with tarfile.open(STORED / f"{version}.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    record, data, run = RECORDS[version, family], f"{family}/data", f"{family}/run"
+    for model, text in ((run, []), (f"{family}/export", ["--data", data])):
+        output = casctl(*record["command"].format(model).split()).out
+        assert words_and_numbers(output) == pytest.approx(words_and_numbers(record["output"]), rel=1e-4, abs=2e-4)
+        figures = json.loads(casctl("evaluate", model, *text, "--json").out)
+        numbers = {name: value for name, value in record["figures"].items() if isinstance(value, int | float)}
+        assert numbers and {name: figures[name] for name in numbers} == pytest.approx(numbers, rel=1e-3)
+    before = run_folder.latest(Path(run)).updates
+    casctl("train", data, "--arch", record["arch"], "--out", run, "--max-updates", before + 1)
+    assert run_folder.latest(Path(run)).updates == before + 1
