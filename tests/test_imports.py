@@ -1,9 +1,20 @@
+import ast
+import importlib.util
 import subprocess
 import sys
 
 import pytest
 
 REGISTERED = "from fairseq.models import ARCH_MODEL_REGISTRY as known; assert 'cas_lstm_small' in known"
+# The table in docs/architecture.md, as it is read. Each may import only those after it.
+LAYERS = [
+    *("casctl", "pipeline", "analysis"),
+    *("tasks", "models", "criterions", "optim", "compat"),
+    *("corpora", "nn", "ops"),
+    *("architectures", "files", "processes", "errors"),
+]
+# The package's own names belong to the layer that they lead to.
+FRONT = {"load": "pipeline", "register": "pipeline", "UserError": "errors", "__version__": "errors"}
 
 
 @pytest.mark.parametrize(
@@ -19,3 +30,41 @@ REGISTERED = "from fairseq.models import ARCH_MODEL_REGISTRY as known; assert 'c
 def test_import_order(script, pytestconfig):
     prelude = "import logging, sys; sys.path.insert(1, 'cli'); "
     subprocess.run([sys.executable, "-c", prelude + script], cwd=pytestconfig.rootpath, check=True)
+
+
+def imported(path, package):
+    """The line and dotted name of all that a file imports, at any depth, or reads from the package itself."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from ((node.lineno, alias.name) for alias in node.names if alias.name != "cas_lstm_plugins")
+        elif isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from ((node.lineno, f"{module}.{alias.name}") for alias in node.names)
+        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "cas_lstm_plugins":
+            yield node.lineno, f"cas_lstm_plugins.{node.attr}"
+
+
+def layer_of(name):
+    first, *rest = name.split(".")
+    return FRONT.get(rest[0], rest[0]) if first == "cas_lstm_plugins" else first
+
+
+def is_allowed(module, name):
+    own, other = LAYERS.index(layer_of(module)), layer_of(name)
+    if other in ("fairseq", "fairseq_cli"):
+        return own <= LAYERS.index("compat")
+    if other == "torch" and layer_of(module) == "corpora":
+        return module == "cas_lstm_plugins.corpora.streams"
+    return other not in LAYERS[:own]
+
+
+def test_imports_point_down_the_table(pytestconfig):
+    root, seen, wrong = pytestconfig.rootpath, set(), []
+    for top in (root / "cas_lstm_plugins", root / "cli" / "casctl"):
+        for path in sorted(set(top.rglob("*.py")) - {root / "cas_lstm_plugins" / "__init__.py"}):
+            module = ".".join(path.relative_to(top.parent).with_suffix("").parts)
+            seen.add(layer_of(module))
+            names = imported(path, module.rpartition(".")[0])
+            wrong += [f"{path}:{line} uses {name}" for line, name in names if not is_allowed(module, name)]
+    assert not wrong
+    assert seen == set(LAYERS)
