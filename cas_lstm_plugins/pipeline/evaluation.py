@@ -52,7 +52,7 @@ def evaluate_translation(
     metrics = TranslationMetrics(languages[1], tokenize, lowercase or form.tokenised)
     sources, references = zip(*pairs, strict=True)
     decoding, translator = request.decoding, load_translator(folders, request.device, request.length_limit)
-    found = [best.text for block in translator._translate_blocks([sources], 1, decoding, False) for [best] in block]
+    found = [best.text for block in translator.translate_blocks([sources], 1, decoding, False) for [best] in block]
     hypotheses = list(map(form.restore, found))
     figures = metrics(hypotheses, references)
     if form.tokenised:
@@ -90,7 +90,7 @@ def evaluate_lines(folders: Sequence[ModelFolder], request: Request) -> Figures:
     if cfl:
         bound = LowerBound(cfl["grammar"], [prepare(line, unit) for line in lines], cfl["lengths"].get(split), name)
     model = load_language_model(folders, request.device, request.length_limit)
-    blocks = model._score_blocks([lines], request.decoding, warn=False)
+    blocks = model.score_blocks([lines], request.decoding, warn=False)
     scores = [(line.log_prob, line.tokens, line.unknown) for block in blocks for line in block]
     log_probs, tokens, unknown = zip(*scores, strict=True)
     figures = perplexity_figures(math.fsum(log_probs), sum(tokens), unit)
@@ -114,14 +114,14 @@ def evaluate_stream(
     from cas_lstm_plugins.tasks.windows import Corpus
 
     evaluation = StreamEvaluation(
-        [own.decoder for own in model._models],
+        [own.decoder for own in model.models],
         options or StreamOptions(),
         characters=unit in ("char", "byte"),
-        validation=lambda: model._stream(split_lines(first, "valid", request.data)[1]),
+        validation=lambda: model.stream(split_lines(first, "valid", request.data)[1]),
         training=lambda: Corpus(training_folder(first, request.data) / "train").tokens,
         announce=announce,
     )
-    tokens, methods = model._stream(lines), {}
+    tokens, methods = model.stream(lines), {}
     for name, settings, log_probs in evaluation.methods(tokens):
         methods[name] = perplexity_figures(log_probs.double().sum().item(), len(log_probs), unit)
         last = methods[name] | {"method": name, "settings": settings}

@@ -24,10 +24,13 @@ _UNASKED_TOKENS = 1000  # where a line ends if neither the model nor the caller 
 
 
 class LanguageModel:
-    """Each line stands alone unless `continuous` is asked for. Several models average their probabilities."""
+    """Each line stands alone unless `continuous` is asked for. Several models average their probabilities.
+
+    `score` and `generate` are the public interface. The rest serves casctl, and may change.
+    """
 
     def __init__(self, models: Sequence[Any], vocabulary: Vocabulary, unit: str, closed: bool) -> None:
-        self._models, self._vocabulary, self._unit, self._closed = models, vocabulary, unit, closed
+        self.models, self._vocabulary, self._unit, self._closed = models, vocabulary, unit, closed
         self._device = next(models[0].parameters()).device
         self._limit = min(model.max_positions() for model in models)
         self._carries_state = all(isinstance(model.decoder, MogrifierDecoder) for model in models)
@@ -38,12 +41,12 @@ class LanguageModel:
         """The probability of each line, and of each of its tokens. With `continuous`, given all lines before it."""
         blocks = [checked_lines(lines, self._unit == "byte")]
         return list(
-            itertools.chain.from_iterable(self._score_blocks(blocks, Decoding(batch_size=batch_size), continuous))
+            itertools.chain.from_iterable(self.score_blocks(blocks, Decoding(batch_size=batch_size), continuous))
         )
 
     def generate(self, prompts: Iterable[str] = ("",), **options: Any) -> list[str]:
         """Each prompt with a continuation, to the end of the line. The keyword options are the fields of `Sampling`."""
-        blocks = self._generate_blocks([checked_lines(prompts, self._unit == "byte")], Sampling(**options))
+        blocks = self.generate_blocks([checked_lines(prompts, self._unit == "byte")], Sampling(**options))
         return list(itertools.chain.from_iterable(blocks))
 
     def _encoded(
@@ -72,7 +75,7 @@ class LanguageModel:
                         )
                 yield rows
 
-    def _stream(self, lines: Iterable[str]) -> Tokens:
+    def stream(self, lines: Iterable[str]) -> Tokens:
         """All lines' tokens end to end, each line with its end-of-sentence."""
         rows = itertools.chain.from_iterable(self._encoded([lines], warn=False))
         return np.fromiter((token for _, _, tokens in rows for token in (*tokens, EOS)), np.int32)
@@ -81,7 +84,7 @@ class LanguageModel:
         previous = padded([[EOS, *row] for row in sentences], self._device)
         target = padded([[*row, EOS] for row in sentences], self._device)
         each = []
-        for n, model in enumerate(self._models):
+        for n, model in enumerate(self.models):
             if isinstance(decoder := model.decoder, MogrifierDecoder):  # a window at a time, for lines of any length
                 steps = max(1, _TOKENS_AT_ONCE // len(target))
                 pieces = zip(previous.split(steps, dim=1), target.split(steps, dim=1), strict=True)
@@ -92,13 +95,13 @@ class LanguageModel:
                 each.append(model(previous)[0].float().log_softmax(2).gather(2, target[..., None])[..., 0])
         return [row[: len(own) + 1] for row, own in zip(mean_log_probs(each).tolist(), sentences, strict=True)]
 
-    def _score_blocks(
+    def score_blocks(
         self, blocks: Iterable[Iterable[str]], decoding: Decoding, continuous: bool = False, warn: bool = True
     ) -> Iterator[list[ScoredLine]]:
         """`score` for a stream."""
         if continuous and not self._carries_state:
             raise UserError("Only the mogrifier_lm models carry state from line to line. Leave out --continuous.")
-        memories = [Memory() for _ in self._models] if continuous else None
+        memories = [Memory() for _ in self.models] if continuous else None
         return (self._score_window(rows, decoding, memories) for rows in self._encoded(blocks, warn))
 
     def _score_window(
@@ -117,7 +120,7 @@ class LanguageModel:
             results.append(ScoredLine(line, math.fsum(own), len(pieces), tokens.count(UNK), pieces, surprisals))
         return results
 
-    def _generate_blocks(self, blocks: Iterable[Iterable[str]], sampling: Sampling) -> Iterator[list[str]]:
+    def generate_blocks(self, blocks: Iterable[Iterable[str]], sampling: Sampling) -> Iterator[list[str]]:
         """`generate` for a stream."""
         seed = random.SystemRandom().getrandbits(64) if sampling.seed is None else sampling.seed
         with Notices() as notices:
@@ -139,7 +142,7 @@ class LanguageModel:
 
         def work(batch: list[int]) -> list[list[int]]:
             own: list[Any] = [[part[n] for n in batch] for part in (prompts, limits, draws)]
-            return sample(self._models, own[0], own[1], own[2], sampling.temperature, sampling.top_k, sampling.top_p)
+            return sample(self.models, own[0], own[1], own[2], sampling.temperature, sampling.top_k, sampling.top_p)
 
         # Few lines run to the limit, so batches are sized for half of it. A recurrent state does not grow at all.
         lengths = [

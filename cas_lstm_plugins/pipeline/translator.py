@@ -17,7 +17,10 @@ from cas_lstm_plugins.pipeline.spreading import Spread
 
 
 class Translator:
-    """Results come in the order of the input. The keyword options are the fields of `Decoding`."""
+    """Results come in the order of the input. The keyword options are the fields of `Decoding`.
+
+    `translate`, `nbest` and `score` are the public interface. The rest serves casctl, and may change.
+    """
 
     def __init__(
         self, ensemble: Ensemble | Spread, subwords: Subwords, form: TextForm, max_length: int, longest_source: int
@@ -31,7 +34,7 @@ class Translator:
 
     def nbest(self, lines: Iterable[str], n: int, **options: Any) -> list[list[Scored]]:
         """The `n` best translations of each line, best first. A blank line has just one, which is blank."""
-        blocks = self._translate_blocks(windows(checked_lines(lines)), n, Decoding(**options))
+        blocks = self.translate_blocks(windows(checked_lines(lines)), n, Decoding(**options))
         return list(itertools.chain.from_iterable(blocks))
 
     def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[Scored]:
@@ -39,9 +42,9 @@ class Translator:
         sources, targets = list(checked_lines(sources)), list(checked_lines(targets))
         if len(sources) != len(targets):
             raise UserError(f"There are {len(sources)} sources but {len(targets)} targets. Give one of each per pair.")
-        return list(self._score_pairs(zip(sources, targets, strict=True), Decoding(**options)))
+        return list(self.score_pairs(zip(sources, targets, strict=True), Decoding(**options)))
 
-    def _translate_blocks(
+    def translate_blocks(
         self, blocks: Iterable[Sequence[str]], n: int, decoding: Decoding, restored: bool = True
     ) -> Iterator[list[list[Scored]]]:
         """`nbest` for a stream: each block is answered before the next is read.
@@ -123,7 +126,7 @@ class Translator:
             )
         return results
 
-    def _score_pairs(self, pairs: Iterable[tuple[str, str]], decoding: Decoding) -> Iterator[Scored]:
+    def score_pairs(self, pairs: Iterable[tuple[str, str]], decoding: Decoding) -> Iterator[Scored]:
         """`score` for a stream."""
         most = self._ensemble.output_limit(decoding.max_length or self._max_length)
         most = min(max(1024, most), self._ensemble.most_tokens)

@@ -56,6 +56,6 @@ def generate(
     with terminal.results(output, None if prompt else source or STDIN) as file:
         folders = open_ensemble(models, checkpoint, "lm")
         prompts = _prompts(prompt, source, folders[0].manifest["unit"], encoding)
-        for block in load_language_model(folders, device, length_limit)._generate_blocks(prompts, sampling):
+        for block in load_language_model(folders, device, length_limit).generate_blocks(prompts, sampling):
             file.writelines(f"{line}\n" for line in block)
             file.flush()

@@ -67,7 +67,7 @@ def score(
             options.refuse_unused(context, ("reference", "length_penalty"), "language models")
             blocks = terminal.started(read_lm_blocks(source, folders[0].manifest["unit"], encoding), source)
             model = load_language_model(folders, device, length_limit)
-            _write_lines(model._score_blocks(blocks, decoding, continuous), file, per_token, as_json)
+            _write_lines(model.score_blocks(blocks, decoding, continuous), file, per_token, as_json)
             return
         options.refuse_unused(context, ("per_token", "continuous"), "translation models")
         if not reference:
@@ -76,6 +76,6 @@ def score(
             for _ in read_pairs(source, reference, encoding, allow_empty=True):
                 pass
         translator = load_translator(folders, device, length_limit)
-        for pair in translator._score_pairs(read_pairs(source, reference, encoding, allow_empty=True), decoding):
+        for pair in translator.score_pairs(read_pairs(source, reference, encoding, allow_empty=True), decoding):
             plain = f"{pair.score:.6f}\t{pair.log_prob:.6f}\t{pair.tokens}"
             print(json.dumps(dataclasses.asdict(pair), ensure_ascii=False) if as_json else plain, file=file)

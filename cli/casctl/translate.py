@@ -53,7 +53,7 @@ def translate(
         terminal.status("Loading", show=output is not None and source != STDIN) as announce,
     ):
         translator, done = load_translator(open_ensemble(models, checkpoint, "translation"), device, length_limit), 0
-        for block in translator._translate_blocks(blocks, nbest or 1, decoding):
+        for block in translator.translate_blocks(blocks, nbest or 1, decoding):
             for number, hypotheses in enumerate(block, done + 1):
                 file.writelines(f"{row}\n" for row in _rows(number, hypotheses, nbest is not None, as_json))
             file.flush()

@@ -39,7 +39,7 @@ def test_scores_agree_with_fairseqs_validation_and_show_learning(model, lm_run, 
 
 def test_a_uniform_model_scores_its_vocabulary_size(lm_run, lm_data, lines):
     uniform = cas_lstm_plugins.load(lm_run, lm_run)
-    for member in uniform._models:
+    for member in uniform.models:
         torch.nn.init.zeros_(member.decoder.embed_tokens.weight)
     outcomes = read_manifest(lm_data, "data")["vocab_size"] - 2  # all but the start and the padding
     [line] = uniform.score(lines[:1])
