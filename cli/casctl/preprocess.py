@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -17,19 +17,10 @@ from cas_lstm_plugins.pipeline.preprocess import Options
 from cas_lstm_plugins.pipeline.preprocess_classification import ClassificationOptions, preprocess_classification
 from cas_lstm_plugins.pipeline.preprocess_lm import CFLOptions, LMOptions, preprocess_cfl, preprocess_lm
 from cas_lstm_plugins.pipeline.reverse_copy import ReverseCopyOptions, preprocess_reverse_copy
-from casctl import options, terminal
+from casctl import data_report, options, terminal
 
 app = typer.Typer(no_args_is_help=True, help="Turn raw text into a data folder for training.")
 
-_REASONS = {
-    "empty": "blank on a side",
-    "no_text": "no text",
-    "no_label": "no label",
-    "neutral": "neutral",
-    "too_long": "over --max-length",
-    "ratio": "over --max-ratio",
-}
-_PROTOCOL_REASONS = _REASONS | {"too_long": "too long", "ratio": "lengths too unequal", "not_sampled": "not sampled"}
 _COPY, _LABELLED = ReverseCopyOptions(), ClassificationOptions()
 _Files = tuple[Path, Path]
 _Span = tuple[int, int]
@@ -50,51 +41,6 @@ def _named(entries: list[str] | None, taken: Container[str], form: str) -> dict[
             raise UserError(f"There are two splits called '{name}'. Rename one.")
         splits[name] = [Path(file).expanduser() for file in files]
     return splits
-
-
-def _report_labels(manifest: dict[str, Any]) -> None:
-    if columns := manifest["columns"]:
-        print(f"Text from {' and '.join(map(repr, columns[:-1]))}, labels from {columns[-1]!r}.")
-    counts = zip(manifest["labels"], manifest["splits"]["train"]["labels"], strict=True)
-    print(f"Labels in train: {', '.join(f'{label} {count:,}' for label, count in counts)}.")
-    if vectors := manifest["vectors"]:
-        shares = ", ".join(f"{name} {share:.1f}%" for name, share in vectors["percent_of_tokens"].items())
-        words = f"{vectors['words']:,} of {vectors['of_words']:,} words"
-        print(f"Vectors of width {vectors['width']} for {words}, which cover these shares of tokens: {shares}.")
-
-
-def _report(manifest: dict[str, Any], out: Path, as_json: bool) -> None:
-    if as_json:
-        terminal.print_json(manifest)
-        return
-    splits, languages = manifest["splits"], manifest.get("languages")
-    each_side = ("tokens", "longest", "unknown")
-    unit = f"{manifest.get('unit', 'subword').title()}s"
-    terminal.print_table(
-        [
-            "Split",
-            "Pairs read" if languages else "Rows read" if "labels" in manifest else "Lines read",
-            "Kept",
-            unit,
-            "Longest",
-            "Unknown",
-        ],
-        [
-            [name, f"{split['read']:,}", f"{split['kept']:,}"]
-            + [" / ".join(f"{count:,}" for count in split[key]) for key in each_side]
-            for name, split in splits.items()
-        ],
-    )
-    reasons = _PROTOCOL_REASONS if languages and manifest["settings"]["protocol"] else _REASONS
-    for name, split in splits.items():
-        for reason, dropped in split["dropped"].items():
-            more = ", ..." if dropped["lines"] > len(dropped["first_lines"]) else ""
-            lines = ", ".join(map(str, dropped["first_lines"])) + more
-            print(f"Dropped from {name}, {reasons[reason]}: {dropped['lines']:,} (line {lines})")
-    if "labels" in manifest:
-        _report_labels(manifest)
-    direction = f"{' to '.join(languages)}, " if languages else ""
-    print(f"Wrote {out}: {direction}a vocabulary of {manifest['vocab_size']:,}.")
 
 
 @app.command()
@@ -148,7 +94,7 @@ def translation(
         manifest = preprocess.preprocess_translation(
             splits, out, settings, (source_lang, target_lang), vocab_from, announce
         )
-    _report(manifest, out, as_json)
+    data_report.print_summary(manifest, out, as_json)
 
 
 @app.command()
@@ -190,7 +136,7 @@ def lm(
     )
     with terminal.status("Starting") as announce:
         manifest = preprocess_lm(splits, out, settings, vocab_from, announce)
-    _report(manifest, out, as_json)
+    data_report.print_summary(manifest, out, as_json)
 
 
 @app.command()
@@ -230,7 +176,7 @@ def classification(
     settings = ClassificationOptions(*reading, tokenizer, cased, vocab_size, min_count, encoding, seed)
     with terminal.status("Starting") as announce:
         manifest = preprocess_classification(files, out, settings, vectors, vocab_from, announce)
-    _report(manifest, out, as_json)
+    data_report.print_summary(manifest, out, as_json)
 
 
 @app.command()
@@ -249,7 +195,7 @@ def cfl(
     settings = CFLOptions(train_size, valid_size, test_size, lengths, test_lengths, seed)
     with terminal.status("Starting") as announce:
         manifest = preprocess_cfl(task, out, settings, announce)
-    _report(manifest, out, as_json)
+    data_report.print_summary(manifest, out, as_json)
 
 
 @app.command()
@@ -267,4 +213,4 @@ def reverse_copy(
     settings = ReverseCopyOptions(length, vocab_size, train_size, valid_size, test_size, seed)
     with terminal.status("Sampling"):
         manifest = preprocess_reverse_copy(out, settings)
-    _report(manifest, out, as_json)
+    data_report.print_summary(manifest, out, as_json)
