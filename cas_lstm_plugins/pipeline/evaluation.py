@@ -13,7 +13,7 @@ from cas_lstm_plugins.corpora.text import STDIN, name_of
 from cas_lstm_plugins.corpora.text_forms import text_form
 from cas_lstm_plugins.corpora.units import prepare, read_lm_lines
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.pipeline import reverse_copy
+from cas_lstm_plugins.pipeline import reverse_copy_evaluation
 from cas_lstm_plugins.pipeline.decoding import Decoding
 from cas_lstm_plugins.pipeline.loading import build_all, load_language_model, load_translator
 from cas_lstm_plugins.pipeline.model_folder import ModelFolder
@@ -133,4 +133,4 @@ def evaluate_reverse_copy(folders: Sequence[ModelFolder], request: Request) -> F
     split, name, lines, _ = _lines(folders[0], request)
     sources = folders[0].vocabulary.encode([prepare(line, "word") for line in lines])
     models = build_all(folders, request.device, request.length_limit)
-    return reverse_copy.measure(models, sources, request.decoding.batch_size, name) | {"split": split}
+    return reverse_copy_evaluation.measure(models, sources, request.decoding.batch_size, name) | {"split": split}

@@ -16,7 +16,7 @@ from cas_lstm_plugins.pipeline import preprocess
 from cas_lstm_plugins.pipeline.preprocess import Options
 from cas_lstm_plugins.pipeline.preprocess_classification import ClassificationOptions, preprocess_classification
 from cas_lstm_plugins.pipeline.preprocess_lm import CFLOptions, LMOptions, preprocess_cfl, preprocess_lm
-from cas_lstm_plugins.pipeline.reverse_copy import ReverseCopyOptions, preprocess_reverse_copy
+from cas_lstm_plugins.pipeline.preprocess_reverse_copy import ReverseCopyOptions, preprocess_reverse_copy
 from casctl import data_report, options, terminal
 
 app = typer.Typer(no_args_is_help=True, help="Turn raw text into a data folder for training.")
