@@ -11,8 +11,9 @@ from cas_lstm_plugins.corpora.subwords import EOS, UNK
 from cas_lstm_plugins.corpora.units import Vocabulary
 from cas_lstm_plugins.corpora.words import Tokenizer
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.pipeline.batching import checked_lines, in_order, padded, windows
+from cas_lstm_plugins.pipeline.batching import in_order, padded
 from cas_lstm_plugins.pipeline.decoding import Decoding
+from cas_lstm_plugins.pipeline.lines import checked_lines, windows
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Writing the parts that every data folder has."""
 
 import contextlib
-import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,6 +16,7 @@ from cas_lstm_plugins.corpora.units import Vocabulary
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import sha256
 from cas_lstm_plugins.pipeline import data_folder
+from cas_lstm_plugins.pipeline.lines import windows
 
 _BATCH = 5000
 
@@ -65,8 +65,8 @@ def binarize(
     builders = [make_builder(f"{prefix}.bin", "mmap", len(vocabulary.pieces)) for prefix in prefixes]
     tokens, unknown, longest = ([0] * len(prefixes) for _ in range(3))
     dropped: Dropped = {}
-    stream, read = iter(rows), 0
-    while batch := list(itertools.islice(stream, _BATCH)):
+    read = 0
+    for batch in windows(rows, _BATCH):
         for sides in zip(*(vocabulary.encode(side) for side in zip(*batch, strict=True)), strict=True):
             read += 1
             if reason := fault([len(side) for side in sides]):

@@ -15,8 +15,9 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.mogrifier.decoder import Memory, MogrifierDecoder
 from cas_lstm_plugins.models.mogrifier.scoring import log_probs
 from cas_lstm_plugins.models.sampling import sample
-from cas_lstm_plugins.pipeline.batching import checked_lines, in_order, mean_log_probs, padded, windows
+from cas_lstm_plugins.pipeline.batching import in_order, mean_log_probs, padded
 from cas_lstm_plugins.pipeline.decoding import Decoding, Sampling, ScoredLine
+from cas_lstm_plugins.pipeline.lines import checked_lines, windows
 from cas_lstm_plugins.pipeline.notices import Notices
 
 _TOKENS_AT_ONCE = 2048

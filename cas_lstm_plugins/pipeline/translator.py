@@ -9,9 +9,9 @@ from cas_lstm_plugins.corpora.splitting import split_line
 from cas_lstm_plugins.corpora.subwords import SPECIALS, UNK, Subwords
 from cas_lstm_plugins.corpora.text_forms import TextForm
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.pipeline.batching import checked_lines, windows
 from cas_lstm_plugins.pipeline.decoding import Decoding, Scored
 from cas_lstm_plugins.pipeline.ensemble import Ensemble, Tokens
+from cas_lstm_plugins.pipeline.lines import checked_lines, windows
 from cas_lstm_plugins.pipeline.notices import Notices
 from cas_lstm_plugins.pipeline.spreading import Spread
 

@@ -12,12 +12,11 @@ from cas_lstm_plugins.corpora.text import STDIN
 from cas_lstm_plugins.corpora.units import read_lm_blocks
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline.decoding import Sampling
+from cas_lstm_plugins.pipeline.lines import checked_lines
 from casctl import options, terminal
 
 
 def _prompts(given: list[str] | None, source: Path | None, unit: str, encoding: str) -> Iterable[Iterable[str]]:
-    from cas_lstm_plugins.pipeline.batching import checked_lines
-
     if given:
         return [checked_lines(given, unit == "byte")]
     if source:
