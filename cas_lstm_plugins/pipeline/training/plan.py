@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cas_lstm_plugins.architectures import find_architecture
+from cas_lstm_plugins.architectures import Architecture, find_architecture
 from cas_lstm_plugins.corpora.manifest import TASK_NAMES, Manifest, common_part, read_manifest
 from cas_lstm_plugins.errors import UserError, unknown_choice
-from cas_lstm_plugins.files import is_vacant
 from cas_lstm_plugins.pipeline import data_folder, run_folder
 from cas_lstm_plugins.pipeline.environment import user_dir
 from cas_lstm_plugins.pipeline.loading import fairseq_dictionary, stand_in_task
-from cas_lstm_plugins.pipeline.model_folder import ModelFolder, open_model
-from cas_lstm_plugins.pipeline.training import checks, flags, suiting
+from cas_lstm_plugins.pipeline.model_folder import ModelFolder
+from cas_lstm_plugins.pipeline.training import checks, flags, origins, suiting
 from cas_lstm_plugins.pipeline.training.flags import Flags
 from cas_lstm_plugins.pipeline.training.layout import (
     Layout,
@@ -102,38 +101,6 @@ class Plan:
         return next((f"{option} {limit:g}" for option, (done, limit) in progress.items() if 0 < limit <= done), None)
 
 
-def _existing_run(request: Request, data: dict[str, str]) -> Manifest | None:
-    if is_vacant(request.out):
-        return None
-    try:
-        run = read_manifest(request.out, "run")
-    except UserError as error:
-        raise UserError(f"--out must be a new folder or a run to resume. {error}") from None
-    if run["arch"] != request.arch:
-        raise UserError(
-            f"{request.out} is a run of {run['arch']}. Resume it with that --arch, or choose another --out."
-        )
-    if run["data"]["sha256"] != data["sha256"]:
-        raise UserError(
-            f"{request.out} was trained on other data ({run['data']['path']}). Choose another --out; "
-            "--init-from can start it from this run's weights."
-        )
-    return run
-
-
-def _parent(path: Path, request: Request, data: Manifest) -> ModelFolder:
-    parent = open_model(path)
-    if parent.manifest["arch"] != request.arch:
-        raise UserError(f"{parent.path} is a {parent.manifest['arch']}. Fine-tune it with that --arch.")
-    if parent.manifest["vocabulary"] != data["vocabulary"]:
-        raise UserError(
-            f"{request.data} has another vocabulary than {parent.path}. Preprocess it with --vocab-from {parent.path}."
-        )
-    if any(parent.manifest.get(key) != data.get(key) for key in ("labels", "sides")):
-        raise UserError(f"{request.data} has other labels or another number of texts than {parent.path}. Train afresh.")
-    return parent
-
-
 def _asked_for(request: Request) -> Flags:
     if request.select_by is not None and request.select_by not in _SELECT_BY:
         raise unknown_choice("--select-by", request.select_by, _SELECT_BY)
@@ -154,6 +121,20 @@ def _asked_for(request: Request) -> Flags:
     return flags.from_settings(settings | _SELECT_BY.get(request.select_by or "", {})) | passed_on
 
 
+def _checked_data(request: Request, architecture: Architecture) -> Manifest:
+    data = read_manifest(request.data, "data")
+    if data["task"] != architecture.task:
+        raise UserError(
+            f"{request.data} is for {TASK_NAMES[data['task']]}, and {request.arch} is not. "
+            "`casctl archs` lists the architectures."
+        )
+    for metric, task in (("BLEU", "translation"), ("accuracy", "classification")):
+        if request.select_by == metric.lower() and data["task"] != task:
+            raise UserError(f"Only {task} has {metric}. Leave out --select-by.")
+    data_folder.verify(request.data, data)
+    return data
+
+
 def _count_parameters(args: argparse.Namespace, request: Request, data: Manifest, parent: ModelFolder | None) -> int:
     """Builds the model, and so lets it refuse its options now."""
     from fairseq.models import ARCH_MODEL_REGISTRY
@@ -170,18 +151,9 @@ def _count_parameters(args: argparse.Namespace, request: Request, data: Manifest
 
 def plan_training(request: Request) -> Plan:
     architecture, asked = find_architecture(request.arch), _asked_for(request)
-    data = read_manifest(request.data, "data")
-    if data["task"] != architecture.task:
-        raise UserError(
-            f"{request.data} is for {TASK_NAMES[data['task']]}, and {request.arch} is not. "
-            "`casctl archs` lists the architectures."
-        )
-    for metric, task in (("BLEU", "translation"), ("accuracy", "classification")):
-        if request.select_by == metric.lower() and data["task"] != task:
-            raise UserError(f"Only {task} has {metric}. Leave out --select-by.")
-    data_folder.verify(request.data, data)
+    data = _checked_data(request, architecture)
     reference, out = data_folder.reference(request.data, data), request.out.absolute()
-    run = _existing_run(request, reference)
+    run = origins.existing_run(request.out, request.arch, reference)
     resume = run_folder.latest(request.out) if run else None
 
     origin = run and run.get("init_from")
@@ -189,7 +161,7 @@ def plan_training(request: Request) -> Plan:
         if resume and origin != str(request.init_from.absolute()):
             raise UserError(f"{request.out} was not started from {request.init_from}. Choose another --out.")
         origin = str(request.init_from.absolute())
-    parent = _parent(Path(origin), request, data) if origin and not resume else None
+    parent = origins.open_parent(Path(origin), request.arch, request.data, data) if origin and not resume else None
     preset = architecture.preset_for((parent.config if parent else {}) | flags.values(asked))
     # The stored flags, not today's preset: a run keeps the settings that it began with.
     settings = run["flags"] if run else flags.from_settings({**preset, **_EVERY_RUN})
