@@ -6,6 +6,7 @@ from typing import Any
 from fairseq.tasks import register_task
 from fairseq.tasks.language_modeling import SAMPLE_BREAK_MODE_CHOICES, LanguageModelingConfig, LanguageModelingTask
 
+from cas_lstm_plugins.architectures.base import flag_name
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.tasks.training import TrainingConfig, TrainingTask
 
@@ -31,7 +32,7 @@ def check_task(config: Any) -> None:
     for reason, options in _FIXED.items():
         for option in options:
             if str(getattr(config, option)) != str(getattr(SentenceLMConfig, option)):
-                raise UserError(f"{reason}. Leave out --{option.replace('_', '-')}.")
+                raise UserError(f"{reason}. Leave out {flag_name(option)}.")
 
 
 def check_criterion(config: Any) -> None:

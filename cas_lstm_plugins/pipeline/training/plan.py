@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cas_lstm_plugins.architectures import Architecture, find_architecture
+from cas_lstm_plugins.architectures.base import flag_name
 from cas_lstm_plugins.corpora.manifest import TASK_NAMES, Manifest, common_part, read_manifest
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.pipeline import data_folder, run_folder
@@ -84,7 +85,7 @@ class Plan:
         """Options that make the same updates in less memory."""
         (name, size), args = batch_limit(self.args), self.args
         whole = size * args.update_freq[0] * self.layout.ranks // getattr(args, "batch_pieces", 1)
-        return f"--global-batch {self.request.global_batch or whole} -- --{name.replace('_', '-')} {max(size // 2, 1)}"
+        return f"--global-batch {self.request.global_batch or whole} -- {flag_name(name)} {max(size // 2, 1)}"
 
     def limit_reached(self, saved: run_folder.Saved) -> str | None:
         """The option that ends training at this checkpoint, if one does."""
