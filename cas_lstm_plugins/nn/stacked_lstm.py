@@ -8,9 +8,9 @@ from torch.nn.utils.rnn import PackedSequence
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.nn.layer import RecurrentLayer
-from cas_lstm_plugins.nn.packing import last_rows, mirrored_rows
 from cas_lstm_plugins.nn.rounds import RoundWeights
 from cas_lstm_plugins.nn.stack import RecurrentStack
+from cas_lstm_plugins.ops.packing import last_rows, mirrored_rows
 from cas_lstm_plugins.ops.precision import under_autocast
 from cas_lstm_plugins.ops.recurrent import State
 

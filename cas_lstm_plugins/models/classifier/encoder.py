@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from cas_lstm_plugins.models.classifier.config import ClassifierConfig
-from cas_lstm_plugins.nn.packing import last_rows, sequence_of_rows
 from cas_lstm_plugins.nn.stacked_lstm import StackedLSTM
 from cas_lstm_plugins.ops.dropout import dropout
+from cas_lstm_plugins.ops.packing import last_rows, sequence_of_rows
 from cas_lstm_plugins.ops.precision import widened
 
 

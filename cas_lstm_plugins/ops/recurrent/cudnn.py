@@ -1,24 +1,17 @@
 """A plain LSTM layer through torch's own operator, which on a GPU is cuDNN's."""
 
-import itertools
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from cas_lstm_plugins.ops.packing import last_rows
 from cas_lstm_plugins.ops.precision import no_autocast
 from cas_lstm_plugins.ops.recurrent.weights import LayerWeights, State
 
 
 def suits(weights: LayerWeights, mask: Tensor | None) -> bool:
     return weights.mix is None and not weights.capped and not weights.rounds and mask is None
-
-
-def last_rows(batch_sizes: Sequence[int]) -> list[int]:
-    """The row of each sequence's last step."""
-    starts = itertools.accumulate(batch_sizes[:-1], initial=0)
-    steps = list(zip(starts, batch_sizes, [*batch_sizes[1:], 0], strict=True))
-    return [row for start, size, going_on in reversed(steps) for row in range(start + going_on, start + size)]
 
 
 def _flattened(weights: LayerWeights, dtype: torch.dtype) -> list[Tensor]:
@@ -34,11 +27,12 @@ def scan(x: Tensor, state: State, weights: LayerWeights, batch_sizes: Sequence[i
     It runs in x's dtype, since narrow weights would make cuDNN's cells narrow too.
     """
     initial = [part.to(x.dtype).contiguous()[None] for part in state]
+    sizes = torch.tensor(batch_sizes, device="cpu")
     with no_autocast(x):
         options = (initial, _flattened(weights, x.dtype), True, 1, 0.0, torch.is_grad_enabled(), False)
         if batch_sizes[0] == batch_sizes[-1]:
             h, _, c = torch.lstm(x.unflatten(0, (len(batch_sizes), -1)), *options, False)
         else:
-            h, _, c = torch.lstm(x, torch.tensor(batch_sizes, device="cpu"), *options)
-    h, last = h.flatten(0, -2), torch.tensor(last_rows(batch_sizes), device="cpu").to(x.device, non_blocking=True)
+            h, _, c = torch.lstm(x, sizes, *options)
+    h, last = h.flatten(0, -2), last_rows(sizes).to(x.device, non_blocking=True)
     return h, torch.full_like(h, torch.nan).index_copy(0, last, c[0])

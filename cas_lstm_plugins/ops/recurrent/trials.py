@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from cas_lstm_plugins.ops.packing import last_rows
 from cas_lstm_plugins.ops.recurrent import cudnn
 from cas_lstm_plugins.ops.recurrent.fused_scan import fused_scan
 from cas_lstm_plugins.ops.recurrent.weights import LayerWeights, Round
@@ -37,7 +38,7 @@ def _try_cudnn(backend: str, draw: Draw) -> list[Tensor]:
             h, c = cudnn.scan(x, state, layer, sizes)
         else:
             h, c = fused_scan(x, None, state, layer, sizes, None, backend)
-        results += [h, c[cudnn.last_rows(sizes)]]
+        results += [h, c[last_rows(torch.tensor(sizes, device="cpu"))]]
     return results
 
 
