@@ -16,10 +16,10 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import sha256
 
 TEXT = "text"
-Languages = Sequence[str] | None  # None for a language model's single side
+_Languages = Sequence[str] | None  # None for a language model's single side
 
 
-def dictionary_paths(folder: Path, languages: Languages) -> list[Path]:
+def dictionary_paths(folder: Path, languages: _Languages) -> list[Path]:
     return [folder / f"dict.{language}.txt" for language in languages] if languages else [folder / "dict.txt"]
 
 
@@ -28,7 +28,7 @@ def binary_prefixes(folder: Path, split: str, languages: Sequence[str]) -> list[
     return [folder / f"{split}.{'-'.join(languages)}.{language}" for language in languages]
 
 
-def text_paths(folder: Path, split: str, languages: Languages) -> list[Path]:
+def text_paths(folder: Path, split: str, languages: _Languages) -> list[Path]:
     return [folder / TEXT / f"{split}.{language}" for language in languages or ["txt"]]
 
 

@@ -13,6 +13,7 @@ from typing import IO
 from cas_lstm_plugins.corpora import protocols, subwords
 from cas_lstm_plugins.corpora.downloads.record import partial_reasons
 from cas_lstm_plugins.corpora.manifest import Manifest, read_manifest
+from cas_lstm_plugins.corpora.protocols import Pair
 from cas_lstm_plugins.corpora.segments import read_pairs
 from cas_lstm_plugins.corpora.subwords import Subwords
 from cas_lstm_plugins.corpora.text_forms import text_form
@@ -22,7 +23,6 @@ from cas_lstm_plugins.pipeline import data_folder, data_writing
 
 logger = logging.getLogger(__name__)
 
-Pair = protocols.Pair
 VOCAB_SIZE = 8000
 _PROTOCOL_LENGTH = 1000  # subwords; more than any pair that a protocol keeps
 _RATIO_FLOOR = 5  # subwords; a shorter side counts as this long, since "Ja." may well take a whole phrase

@@ -18,7 +18,7 @@ from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.files import whole_folder
 from cas_lstm_plugins.pipeline import data_folder, data_writing
 
-Announce = Callable[[str], None]
+_Announce = Callable[[str], None]
 _SUBWORDS = 8000
 _FOR_SUBWORDS = ("subword_algorithm", "subword_sample")
 _SAME_LENGTH = 10  # strings in a row, which the paper then trains on as one batch
@@ -101,7 +101,7 @@ def preprocess_lm(
     out: Path,
     options: LMOptions = LMOptions(),
     vocab_from: Path | None = None,
-    announce: Announce = lambda stage: None,
+    announce: _Announce = lambda stage: None,
 ) -> Manifest:
     """Make the data folder `out` from a file for each split. Blank lines are kept, as an end-of-sentence alone."""
     data_writing.check_splits({name: [path] for name, path in splits.items()})
@@ -128,7 +128,7 @@ def preprocess_lm(
 
 
 def preprocess_cfl(
-    grammar: str, out: Path, options: CFLOptions = CFLOptions(), announce: Announce = lambda stage: None
+    grammar: str, out: Path, options: CFLOptions = CFLOptions(), announce: _Announce = lambda stage: None
 ) -> Manifest:
     """Make the data folder `out` from samples of a context-free task. The test set does not depend on the seed."""
     from cas_lstm_plugins.corpora.cfl import find_language

@@ -16,7 +16,7 @@ LOG = "train.log"
 METRICS = "metrics.jsonl"
 TENSORBOARD = "tensorboard"
 EVALUATIONS = "evaluations"
-LOCK = ".lock"
+_LOCK = ".lock"
 CHECKPOINTS = {"best": "checkpoint_best.pt", "last": "checkpoint_last.pt"}
 
 
@@ -36,7 +36,7 @@ class Saved:
 @contextlib.contextmanager
 def alone_in(folder: Path, command: str) -> Iterator[None]:
     try:
-        lock = filelock.FileLock(folder / LOCK).acquire(timeout=0)
+        lock = filelock.FileLock(folder / _LOCK).acquire(timeout=0)
     except filelock.Timeout:
         raise UserError(f"Another `{command}` is using {folder}. Wait for it, or choose another --out.") from None
     with lock:

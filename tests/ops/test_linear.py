@@ -39,9 +39,9 @@ def test_stepwise_gradients_survive_unused_steps_and_repeated_backward():
 
 def test_onednn_is_dropped_when_it_gives_a_wrong_product(monkeypatch):
     monkeypatch.setattr(products, "_onednn_linear", lambda x, weight, bias: x.new_zeros(len(x), len(weight)))
-    products.onednn_works.cache_clear()
+    products._onednn_works.cache_clear()
     try:
         x, weight = torch.randn(200, 200), torch.randn(200, 200)
         assert_close(products.product(x, weight), x @ weight.t())
     finally:
-        products.onednn_works.cache_clear()
+        products._onednn_works.cache_clear()

@@ -23,7 +23,7 @@ def _onednn_pack(weight: Tensor, rows: int) -> Tensor:
 
 
 @functools.cache
-def onednn_works() -> bool:
+def _onednn_works() -> bool:
     """Whether this build has the operators, and they agree with `torch.mm`: they are not public torch API."""
     if not torch.backends.mkldnn.is_available() or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         return False
@@ -44,7 +44,7 @@ def suits_onednn(weight: Tensor, rows: int) -> bool:
         and weight.dtype == torch.float32
         and rows * weight.numel() >= _WORTHWHILE
         and bool(torch.backends.mkldnn.enabled)
-        and onednn_works()
+        and _onednn_works()
     )
 
 

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from cas_lstm_plugins.ops.stack.chart import Adjoint, Lengths, Recorded, active_rows
 from cas_lstm_plugins.ops.stack.semirings import PLAIN, Semiring, relative_weights
 
-Tensors = Sequence[Tensor]
+_Tensors = Sequence[Tensor]
 
 
 class _Dense(Recorded):
@@ -22,22 +22,22 @@ class _Dense(Recorded):
 
     def __init__(self) -> None:
         super().__init__()
-        self._buffers: Tensors = ()
+        self._buffers: _Tensors = ()
         self._capacity = 0
 
-    def _allocate(self, actions: Tensor, capacity: int) -> Tensors:
+    def _allocate(self, actions: Tensor, capacity: int) -> _Tensors:
         """An empty chart for the batch of `actions`, with room for `capacity` steps."""
         raise NotImplementedError
 
-    def _before(self, buffers: Tensors, rows: int, t: int) -> Tensors:
+    def _before(self, buffers: _Tensors, rows: int, t: int) -> _Tensors:
         """Views of all that step t reads."""
         raise NotImplementedError
 
-    def _slots(self, buffers: Tensors, rows: int, t: int) -> Tensors:
+    def _slots(self, buffers: _Tensors, rows: int, t: int) -> _Tensors:
         """Views of what step t writes."""
         raise NotImplementedError
 
-    def _step(self, actions: Tensor, past: Tensors) -> tuple[Tensors, Tensor, Any]:
+    def _step(self, actions: Tensor, past: _Tensors) -> tuple[_Tensors, Tensor, Any]:
         """What goes in the slots, the weights [B, S, elements], and notes for `_keep`."""
         raise NotImplementedError
 
@@ -90,16 +90,16 @@ class _Dense(Recorded):
 class DenseSuperposition(_Dense):
     """The chart is the weights themselves: entry [b, t, j] for step j + 1 after step t."""
 
-    def _allocate(self, actions: Tensor, capacity: int) -> Tensors:
+    def _allocate(self, actions: Tensor, capacity: int) -> _Tensors:
         return [actions.new_zeros(len(actions), capacity + 1, capacity)]
 
-    def _before(self, buffers: Tensors, rows: int, t: int) -> Tensors:
+    def _before(self, buffers: _Tensors, rows: int, t: int) -> _Tensors:
         return [buffers[0][:rows, :t, : t - 1]]
 
-    def _slots(self, buffers: Tensors, rows: int, t: int) -> Tensors:
+    def _slots(self, buffers: _Tensors, rows: int, t: int) -> _Tensors:
         return [buffers[0][:rows, t : t + 1, :t]]
 
-    def _step(self, actions: Tensor, past: Tensors) -> tuple[Tensors, Tensor, Any]:
+    def _step(self, actions: Tensor, past: _Tensors) -> tuple[_Tensors, Tensor, Any]:
         push, pop, keep = actions[:, :, None, None].unbind(1)
         last, earlier = past[0][:, -1:], past[0][:, :-1]
         # Popping what step j pushed uncovers what was on top just before step j.
@@ -120,7 +120,7 @@ class DenseNondeterministic(_Dense):
         super().__init__()
         self._floor, self._ring = floor, ring
 
-    def _allocate(self, actions: Tensor, capacity: int) -> Tensors:
+    def _allocate(self, actions: Tensor, capacity: int) -> _Tensors:
         batch, _, states, symbols, _ = actions.shape
         size, ring = states * symbols, self._ring
         gamma = actions.new_full((batch, symbols, capacity + 1, size, capacity + 1, states), ring.zero)
@@ -128,18 +128,18 @@ class DenseNondeterministic(_Dense):
         gamma[:, 0, 0, 0, 0, 0] = alpha[:, :2, 0] = ring.one
         return gamma, alpha
 
-    def _before(self, buffers: Tensors, rows: int, t: int) -> Tensors:
+    def _before(self, buffers: _Tensors, rows: int, t: int) -> _Tensors:
         gamma, alpha = buffers
         return gamma[:rows, :, :t, :, : t - 1], gamma[:rows, :, :t, :, t - 1], alpha[:rows, : t + 1]
 
-    def _slots(self, buffers: Tensors, rows: int, t: int) -> Tensors:
+    def _slots(self, buffers: _Tensors, rows: int, t: int) -> _Tensors:
         gamma, alpha = buffers
         return gamma[:rows, :, : t + 1, :, t], alpha[:rows, t + 1]
 
     def _floored(self, x: Tensor) -> Tensor:
         return x + self._floor if self._floor else x
 
-    def _step(self, actions: Tensor, past: Tensors) -> tuple[Tensors, Tensor, Any]:
+    def _step(self, actions: Tensor, past: _Tensors) -> tuple[_Tensors, Tensor, Any]:
         (earlier, last, alpha), ring = past, self._ring
         batch, symbols, t, size, states = last.shape
         moves = actions.flatten(1, 2)
