@@ -15,7 +15,7 @@ class CASLSTM(StackedLSTM):
         cell: "cas", or "lstm" for the plain stacked baseline.
         lam: the lower cell's share: a constant from 0 to 1, "trainable", "none" (unweighted) or "peephole".
         residual: add each upper layer's input to its output.
-        backend: "auto", "numba", "torch" or "reference". Only the last has second derivatives.
+        backend: "auto", "triton", "numba", "torch" or "reference". Only the last has second derivatives.
 
     Example:
         >>> output, (h_n, c_n) = CASLSTM(10, 20, num_layers=3)(torch.randn(7, 4, 10))
