@@ -13,7 +13,7 @@ from pathlib import Path
 
 import sentencepiece
 
-from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.errors import UserError, unknown_choice
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +27,11 @@ WORD_START = "\u2581"
 # No-break spaces belong to their word. The two block characters are SentencePiece's own markers.
 _SPACES = re.compile(r"(?:[^\S\u00a0\u2007\u202f]|\x00)+")
 _SPACES_AND_MARKERS = re.compile(r"(?:[^\S\u00a0\u2007\u202f]|[\x00\u2581\u2585])+")
+
+
+def check_algorithm(name: str) -> None:
+    if name not in ALGORITHMS:
+        raise unknown_choice("subword algorithm", name, ALGORITHMS)
 
 
 def tidy(text: str, keep_markers: bool = False) -> str:

@@ -8,7 +8,7 @@ import random
 from collections.abc import Iterator
 from pathlib import Path
 
-SIZES = {"train": 12000, "valid": 300, "test": 500}
+_SIZES = {"train": 12000, "valid": 300, "test": 500}
 
 _Phrase = tuple[str, str]
 
@@ -69,7 +69,7 @@ def sentence_pairs(seed: int = 1) -> Iterator[_Phrase]:
 def write(folder: Path) -> None:
     """Write {train,valid,test}.{de,en}. No sentence is in two splits."""
     pairs = sentence_pairs()
-    for split, size in SIZES.items():
+    for split, size in _SIZES.items():
         sides = zip(*(next(pairs) for _ in range(size)), strict=True)
         for language, lines in zip(("de", "en"), sides, strict=True):
             (folder / f"{split}.{language}").write_bytes("".join(f"{line}\n" for line in lines).encode())

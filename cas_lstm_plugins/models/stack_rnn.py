@@ -40,13 +40,13 @@ class StackRNNDecoder(FairseqIncrementalDecoder):
         self.config, width, hidden = config, config.stack_value_dim or _VALUE_DIM, config.hidden_size
         states, symbols = config.stack_states, config.stack_symbols
         nondeterministic = config.stack == "nondeterministic"
-        self._action_shape = action_shape(config.stack, states, symbols)
-        self._reading_size = 0 if config.stack == "none" else self._action_shape[:-1].numel() * width
+        self.action_shape = action_shape(config.stack, states, symbols)
+        self._reading_size = 0 if config.stack == "none" else self.action_shape[:-1].numel() * width
         inputs = len(dictionary) + self._reading_size
         self.lstm = RecurrentStack(inputs, hidden, 1, cell="lstm", lam=0.0, residual=False, dropout=0.0)
         self.output = nn.Linear(hidden, len(dictionary))
         if config.stack != "none":
-            self.actions, self.values = nn.Linear(hidden, self._action_shape.numel()), nn.Linear(hidden, width)
+            self.actions, self.values = nn.Linear(hidden, self.action_shape.numel()), nn.Linear(hidden, width)
         self.bottom = nn.Parameter(torch.zeros(width)) if nondeterministic else None
         self.register_buffer("excluded", config.excluded_logits(dictionary), persistent=False)
         if config.init_range:
@@ -90,7 +90,7 @@ class StackRNNDecoder(FairseqIncrementalDecoder):
             h, [memory.lstm] = step(torch.cat([symbol, memory.reading], dim=1), [memory.lstm])
             hidden.append(h[:, None])
             control = hidden[-1].to(self.actions.weight.dtype)
-            actions = widened(self.actions(control)).unflatten(2, self._action_shape)
+            actions = widened(self.actions(control)).unflatten(2, self.action_shape)
             actions = actions.softmax(2) if self.bottom is None else actions
             memory.reading = memory.stack.advance(actions, widened(self.values(control)).sigmoid())[0].flatten(1)
         return hidden

@@ -69,10 +69,10 @@ class StackAttention(nn.Module):
         self.embed_dim, self.stack, self.heads = embed_dim, stack, heads
         self.length_limit, self.backend = length_limit, backend
         self.activation = ("exp" if nondeterministic else "none") if activation == "auto" else activation
-        self._action_shape = action_shape(stack, states, symbols)
-        readings = heads * self._action_shape[:-1].numel()
+        self.action_shape = action_shape(stack, states, symbols)
+        readings = heads * self.action_shape[:-1].numel()
         self.value_dim = value_dim or max(1, embed_dim // readings)
-        self.actions = Linear(embed_dim, heads * self._action_shape.numel(), bias=False, **factory)
+        self.actions = Linear(embed_dim, heads * self.action_shape.numel(), bias=False, **factory)
         self.values = Linear(embed_dim, heads * self.value_dim, bias=False, **factory)
         self.output = Linear(readings * self.value_dim, embed_dim, bias=False, **factory)
         self.bottom = nn.Parameter(torch.empty(heads, self.value_dim, **factory)) if nondeterministic else None
@@ -92,7 +92,7 @@ class StackAttention(nn.Module):
         """[B, H, n, Q, G, 1 + n], or [B, H, n, n] for the superposition stack, as the operators define them."""
         weights = self._run(x, padding_mask, weigh=True)[1]
         assert weights is not None
-        return weights.view(len(x), self.heads, x.size(1), *self._action_shape[:-1], weights.size(-1))
+        return weights.view(len(x), self.heads, x.size(1), *self.action_shape[:-1], weights.size(-1))
 
     def step(self, x: Tensor, state: StackState | None = None) -> tuple[Tensor, StackState]:
         """The next k >= 1 steps x [B, k, d] -> their output, and the state to pass in with the steps after them.
@@ -128,7 +128,7 @@ class StackAttention(nn.Module):
         """Actions [BH, n, ...] and values [BH, n, m], in at least float32: exp() soon overflows in half precision."""
         actions, values = (
             widened(projection(x)).unflatten(2, (self.heads, *shape)).transpose(1, 2).flatten(0, 1)
-            for projection, shape in ((self.actions, self._action_shape), (self.values, (self.value_dim,)))
+            for projection, shape in ((self.actions, self.action_shape), (self.values, (self.value_dim,)))
         )
         return actions.softmax(2) if self.bottom is None else actions, ACTIVATIONS[self.activation](values)
 

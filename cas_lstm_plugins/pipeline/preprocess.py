@@ -146,8 +146,7 @@ def preprocess_translation(
     announce: Callable[[str], None] = lambda stage: None,
 ) -> Manifest:
     """Make the data folder `out` from (source, target) files by split name. Only protocols filter held-out text."""
-    if options.subword_algorithm not in subwords.ALGORITHMS:
-        raise unknown_choice("subword algorithm", options.subword_algorithm, subwords.ALGORITHMS)
+    subwords.check_algorithm(options.subword_algorithm)
     if 0 < options.max_ratio < 1:
         raise UserError(f"--max-ratio is {options.max_ratio}. Give at least 1, or 0 for no limit.")
     _check_splits(splits)

@@ -1,12 +1,9 @@
-"""Raw or generated text to a data folder for language models."""
+"""Raw text to a data folder for language models."""
 
-import itertools
-import random
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from cas_lstm_plugins.corpora import protocols, subwords, word_classes
 from cas_lstm_plugins.corpora.downloads.record import partial_reasons
@@ -21,7 +18,6 @@ from cas_lstm_plugins.pipeline import data_folder, data_writing
 _Announce = Callable[[str], None]
 _SUBWORDS = 8000
 _FOR_SUBWORDS = ("subword_algorithm", "subword_sample")
-_SAME_LENGTH = 10  # strings in a row, which the paper then trains on as one batch
 
 
 @dataclass(frozen=True)
@@ -35,16 +31,6 @@ class LMOptions:
     encoding: str = "utf-8"
     seed: int = 1
     protocol: str | None = None
-
-
-@dataclass(frozen=True)
-class CFLOptions:
-    train_size: int = 10_000
-    valid_size: int = 1000
-    test_size: int = 100  # of each length
-    lengths: tuple[int, int] = (40, 80)
-    test_lengths: tuple[int, int] = (40, 100)
-    seed: int = 1
 
 
 def _kept_text(path: Path, unit: str) -> Iterator[str]:
@@ -76,8 +62,7 @@ def _learn(lines: Iterable[str], unit: str, options: LMOptions) -> Vocabulary:
 def _check(options: LMOptions, unit: str) -> None:
     if unit not in UNITS:
         raise unknown_choice("unit", unit, UNITS)
-    if options.subword_algorithm not in subwords.ALGORITHMS:
-        raise unknown_choice("subword algorithm", options.subword_algorithm, subwords.ALGORITHMS)
+    subwords.check_algorithm(options.subword_algorithm)
     if options.protocol not in (None, protocols.DYER):
         raise unknown_choice("protocol", str(options.protocol), [protocols.DYER])
     if options.protocol and (unit != "word" or options.vocab_size or options.min_count > 1):
@@ -125,35 +110,3 @@ def preprocess_lm(
             "partial": partial_reasons(splits.values()),
         }
         return data_writing.write_lines(folder, lines, vocabulary, contents, options.max_length)
-
-
-def preprocess_cfl(
-    grammar: str, out: Path, options: CFLOptions = CFLOptions(), announce: _Announce = lambda stage: None
-) -> Manifest:
-    """Make the data folder `out` from samples of a context-free task. The test set does not depend on the seed."""
-    from cas_lstm_plugins.corpora.cfl import find_language
-
-    language = find_language(grammar)
-    spans = {"train": options.lengths, "valid": options.lengths, "test": options.test_lengths}
-    sizes = {"train": options.train_size, "valid": options.valid_size}
-    strings: dict[str, list[str]] = {}
-    with whole_folder(out) as folder:
-        for name, (shortest, longest) in spans.items():
-            announce(f"Sampling {name}")
-            if shortest < 1 or not (possible := language.lengths(shortest, longest)):
-                flag = "--test-lengths" if name == "test" else "--lengths"
-                raise UserError(
-                    f"{flag} {shortest} {longest} holds no length of a {grammar} string. "
-                    "Give the shortest and the longest, from 1 up, as in 40 80."
-                )
-            draw = random.Random(f"{grammar} {name} {'' if name == 'test' else options.seed}")
-            lengths: Iterable[Any] = (length for length in possible for _ in range(options.test_size))
-            if name != "test":
-                runs = ([draw.choice(possible)] * _SAME_LENGTH for _ in itertools.count())
-                lengths = itertools.islice(itertools.chain.from_iterable(runs), sizes[name])
-            strings[name] = [language.sample(length, draw) for length in lengths]
-            if name != "train":
-                data_writing.keep_text(zip(strings[name]), data_folder.text_paths(folder, name, None))
-        cfl = {"grammar": grammar, "lengths": spans}
-        contents = {"task": "lm", "unit": "char", "cfl": cfl, "settings": asdict(options)}
-        return data_writing.write_lines(folder, strings, Symbols("char", language.alphabet), contents)

@@ -14,8 +14,9 @@ from cas_lstm_plugins.corpora.words import TOKENIZERS
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline import preprocess
 from cas_lstm_plugins.pipeline.preprocess import Options
+from cas_lstm_plugins.pipeline.preprocess_cfl import CFLOptions, preprocess_cfl
 from cas_lstm_plugins.pipeline.preprocess_classification import ClassificationOptions, preprocess_classification
-from cas_lstm_plugins.pipeline.preprocess_lm import CFLOptions, LMOptions, preprocess_cfl, preprocess_lm
+from cas_lstm_plugins.pipeline.preprocess_lm import LMOptions, preprocess_lm
 from cas_lstm_plugins.pipeline.preprocess_reverse_copy import ReverseCopyOptions, preprocess_reverse_copy
 from casctl import data_report, options, terminal
 

@@ -12,7 +12,7 @@ from cas_lstm_plugins.pipeline import run_folder
 from cas_lstm_plugins.pipeline.inspection.inspector import Inspector
 from cas_lstm_plugins.pipeline.inspection.views import stack_view
 from cas_lstm_plugins.pipeline.model_folder import open_model
-from cas_lstm_plugins.pipeline.preprocess_lm import CFLOptions, preprocess_cfl
+from cas_lstm_plugins.pipeline.preprocess_cfl import CFLOptions, preprocess_cfl
 
 GERMAN, ENGLISH = "Wir sagen, dass der Hund die Katze sieht.", "We say that the dog sees the cat."
 

@@ -4,7 +4,8 @@ from fairseq.data import Dictionary, data_utils
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora.units import prepare, prepare_prompt
 from cas_lstm_plugins.pipeline import data_folder
-from cas_lstm_plugins.pipeline.preprocess_lm import CFLOptions, LMOptions, preprocess_cfl, preprocess_lm
+from cas_lstm_plugins.pipeline.preprocess_cfl import CFLOptions, preprocess_cfl
+from cas_lstm_plugins.pipeline.preprocess_lm import LMOptions, preprocess_lm
 
 AWKWARD = ["a </s> b <s> <pad> \\</s> c", "", " 8\u00a01/2  x\ry #fairseq:overwrite ", "é\u2028ü 12 \\ ▁"]
 

@@ -16,7 +16,7 @@ from cas_lstm_plugins.corpora.text import read_chunks
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.files import whole_folder
 
-Announce = Callable[[str], None]
+_Announce = Callable[[str], None]
 _STAND_IN_LINES = 1000
 _COMPRESSED = ("", ".gz", ".xz", ".bz2")
 
@@ -40,7 +40,7 @@ class _Mirror:
         return path
 
 
-def _unpacked(parts: set[Part], mirror: _Mirror | None, scratch: Path, announce: Announce) -> dict[Part, Path]:
+def _unpacked(parts: set[Part], mirror: _Mirror | None, scratch: Path, announce: _Announce) -> dict[Part, Path]:
     """Each archive is checked and read once, however many members it gives."""
     found: dict[Part, Path] = {}
     for remote in sorted({part.remote for part in parts}, key=lambda remote: remote.url):
@@ -94,7 +94,7 @@ def _keep_head(path: Path, lines: int) -> bool:
     return cut
 
 
-def _write_files(files: Mapping[str, File], folder: Path, mirror: _Mirror | None, announce: Announce) -> list[str]:
+def _write_files(files: Mapping[str, File], folder: Path, mirror: _Mirror | None, announce: _Announce) -> list[str]:
     """Returns why they are partial, if they are. Raises FileNotFoundError, before it writes, if one cannot be had."""
     copies: dict[str, Path] = {}
     for name, file in files.items():
@@ -120,7 +120,7 @@ def _write_files(files: Mapping[str, File], folder: Path, mirror: _Mirror | None
     return [f"only a sample for {', '.join(samples)}"] * bool(samples) + reasons
 
 
-def _write(name: str, corpus: Corpus, folder: Path, mirror: Path | None, announce: Announce) -> list[str]:
+def _write(name: str, corpus: Corpus, folder: Path, mirror: Path | None, announce: _Announce) -> list[str]:
     if corpus.build:
         return corpus.build(folder, mirror)
     return _write_files(corpus.files, folder, _Mirror(mirror, name) if mirror else None, announce)
@@ -137,7 +137,7 @@ def download(
     name: str,
     out: Path,
     mirror: Path | None = None,
-    announce: Announce = lambda stage: None,
+    announce: _Announce = lambda stage: None,
     *,
     head: int | None = None,
     stand_in: bool = False,

@@ -14,7 +14,7 @@ from cas_lstm_plugins.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-DELIMITERS = "\t;,|"  # in a tie, the one that text is least likely to hold
+_DELIMITERS = "\t;,|"  # in a tie, the one that text is least likely to hold
 _HEAD = 200
 _QUOTED = re.compile(r'"([^"]|"")*"')
 _DECLARED = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
@@ -43,7 +43,7 @@ def _delimiter(lines: Sequence[str]) -> str:
         widths = Counter(map(len, _reader(head, delimiter, strict=False)))
         return max((count for width, count in widths.items() if width > 1), default=0) / max(widths.total(), 1)
 
-    return max(DELIMITERS, key=agreement)
+    return max(_DELIMITERS, key=agreement)
 
 
 def _one_row_a_line(lines: Sequence[str]) -> list[Row] | None:
@@ -109,7 +109,7 @@ def undelimited_rows(lines: Sequence[str], name: str) -> list[Row]:
 
 def rough_cells(line: str) -> list[str]:
     """A line cut at every character that could be a delimiter."""
-    return re.split(f"[{DELIMITERS}]", line)
+    return re.split(f"[{_DELIMITERS}]", line)
 
 
 def is_json_object(line: str) -> bool:

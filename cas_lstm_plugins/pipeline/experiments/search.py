@@ -5,6 +5,7 @@ import random
 import re
 from collections.abc import Callable, Sequence
 
+from cas_lstm_plugins.architectures.base import flag_name
 from cas_lstm_plugins.errors import UserError
 
 _Range = Callable[[float], str]  # a place from 0 up to 1 -> the value there
@@ -33,7 +34,7 @@ def draw_trials(search: Sequence[str], trials: int, seed: int) -> list[list[str]
     drawn: list[list[str]] = [[] for _ in range(trials)]
     for entry in search:
         name, _, text = entry.partition("=")
-        flag = f"--{name.lstrip('-').replace('_', '-')}"
+        flag = flag_name(name.lstrip("-"))
         try:
             if not re.fullmatch(r"--[a-z][\w-]*", flag):
                 raise ValueError

@@ -18,7 +18,7 @@ from cas_lstm_plugins.pipeline.training import flags
 from cas_lstm_plugins.pipeline.training.events import DIVERGED
 from cas_lstm_plugins.pipeline.training.plan import Plan, Request
 
-Announce = Callable[[str], None]
+_Announce = Callable[[str], None]
 _TRIAL_SEEDS = 1000  # added to a trial's number, so that no final run repeats the luck that it was chosen for
 _FEW_CHECKPOINTS = ("--keep-last-epochs", "1", "--keep-interval-updates", "1")  # besides the best and the last
 _SHARED = ("arch", "max_updates", "max_epochs", "max_minutes", "patience", "select_by", "global_batch", "precision")
@@ -156,7 +156,7 @@ def _entry(name: str, result: Result) -> dict[str, Any]:
     return entry | {"updates": saved.updates, "minutes": saved.minutes}
 
 
-def _train(sweep: Sweep, manifest: Manifest, workers: Workers, left: dict[str, Request], announce: Announce) -> None:
+def _train(sweep: Sweep, manifest: Manifest, workers: Workers, left: dict[str, Request], announce: _Announce) -> None:
     failures = []
     announce(f"Training {len(left)} runs; each one's progress is in its {run_folder.LOG}.")
     for name, result in workers.train(left):
@@ -184,7 +184,7 @@ def _check(sweep: Sweep, plan: Plan) -> None:
         )
 
 
-def run_sweep(sweep: Sweep, jobs: int | None, command: str, announce: Announce) -> tuple[Manifest, int | None]:
+def run_sweep(sweep: Sweep, jobs: int | None, command: str, announce: _Announce) -> tuple[Manifest, int | None]:
     """Start or resume it. Returns its manifest, and the signal that stopped it, if one did."""
     out, manifest = sweep.base.out, _manifest(sweep)
     if first := next(_stages(sweep, manifest), None):

@@ -92,7 +92,7 @@ class Inspector:
             for view in views.recurrent_views(trace(part.module, given, part.states), part.backwards):
                 yield {"part": part.name(self._has_sides), "tokens": tokens} | view
             return
-        heads = given.unflatten(1, (-1, *part.module._action_shape)).unbind(1)
+        heads = given.unflatten(1, (-1, *part.module.action_shape)).unbind(1)
         for n, actions in enumerate(heads, 1):
             name = part.name(self._has_sides, *[f"head {n}"] * (len(heads) > 1))
             yield {"part": name, "tokens": tokens} | views.stack_view(actions, tokens)

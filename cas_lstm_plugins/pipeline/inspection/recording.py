@@ -53,7 +53,7 @@ def recording(model: nn.Module) -> Iterator[list[Part]]:
             if isinstance(module, RecurrentStack):
                 module.observer = functools.partial(_keep_input, part)
                 undo.callback(setattr, module, "observer", None)
-            elif hasattr(module, "_action_shape") and hasattr(module, "actions"):
+            elif hasattr(module, "action_shape") and hasattr(module, "actions"):
                 undo.enter_context(part.module.actions.register_forward_hook(functools.partial(_keep_actions, part)))
             else:
                 continue

@@ -12,7 +12,7 @@ from cas_lstm_plugins.ops import nondeterministic_stack, superposition_stack
 from cas_lstm_plugins.ops.stack.runs import Move, best_run, expected_actions
 
 View = dict[str, Any]
-BINS = 50
+_BINS = 50
 
 
 def _brackets(tokens: Sequence[str], run: Sequence[Move]) -> str:
@@ -60,10 +60,10 @@ def recurrent_views(layers: Sequence[LayerTrace], backwards: bool) -> Iterator[V
 
 
 def gate_counts(layers: Sequence[LayerTrace]) -> dict[int, Tensor]:
-    """By layer, the paper's three histograms [3, BINS] from 0 to 1: g, its range at a step, and |g - o below|."""
+    """By layer, the paper's three histograms [3, _BINS] from 0 to 1: g, its range at a step, and |g - o below|."""
     counts = {}
     for n, (below, own) in enumerate(itertools.pairwise(layers), 2):
         if (g := own.vertical_gate) is not None:
             values = (g, g.amax(1) - g.amin(1), (g - below.output_gate).abs())
-            counts[n] = torch.stack([part.histc(BINS, 0, 1) for part in values]).long()
+            counts[n] = torch.stack([part.histc(_BINS, 0, 1) for part in values]).long()
     return counts
