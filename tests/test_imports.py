@@ -6,6 +6,7 @@ import sys
 import pytest
 
 REGISTERED = "from fairseq.models import ARCH_MODEL_REGISTRY as known; assert 'cas_lstm_small' in known"
+NOT_FAIRSEQS = ["matplotlib", "nltk", "numba", "pooch", "psutil", "rich", "safetensors", "sentencepiece", "typer"]
 # The table in docs/architecture.md, as it is read. Each may import only those after it.
 LAYERS = [
     *("casctl", "pipeline", "analysis"),
@@ -24,8 +25,9 @@ FRONT = {"load": "pipeline", "register": "pipeline", "UserError": "errors", "__v
         "import cas_lstm_plugins.nn, cas_lstm_plugins.ops; assert 'fairseq' not in sys.modules",
         f"import cas_lstm_plugins as c; c.register(); c.register(); {REGISTERED}; assert not logging.root.handlers",
         f"import fairseq, cas_lstm_plugins.nn; {REGISTERED}; assert logging.root.level == logging.INFO",
+        f"sys.modules |= dict.fromkeys({NOT_FAIRSEQS}); import fairseq, cas_lstm_plugins; {REGISTERED}",
     ],
-    ids=["help needs no torch", "nn needs no fairseq", "plugin first", "fairseq first"],
+    ids=["help needs no torch", "nn needs no fairseq", "plugin first", "fairseq first", "only fairseq's dependencies"],
 )
 def test_import_order(script, pytestconfig):
     prelude = "import logging, sys; sys.path.insert(1, 'cli'); "

@@ -11,8 +11,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from pathlib import Path
 
-import sentencepiece
-
 from cas_lstm_plugins.errors import UserError, unknown_choice
 
 logger = logging.getLogger(__name__)
@@ -64,6 +62,8 @@ def sample_lines(lines: Iterable[str], size: int, seed: int) -> tuple[list[str],
 
 class Subwords:
     def __init__(self, serialized: bytes) -> None:
+        import sentencepiece  # late: stock fairseq commands work without it
+
         self.serialized = serialized
         self._model = sentencepiece.SentencePieceProcessor(model_proto=serialized)
         used = [number for number in range(self._model.get_piece_size()) if not self._model.is_unused(number)]
@@ -81,6 +81,8 @@ class Subwords:
     @classmethod
     def train(cls, sample: Sequence[str], characters: Set[str], size: int, algorithm: str) -> "Subwords":
         """Learn up to `size` pieces from tidy lines. Every one of `characters` gets a piece, in the sample or not."""
+        import sentencepiece
+
         alphabet = sorted(characters - {" "})
         least = len(alphabet) + 1 + SPECIALS
         if size < least:

@@ -5,8 +5,6 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -35,6 +33,8 @@ def read_weights(path: Path) -> Weights:
     """The state dict in a checkpoint, or in a file from `write_weights`."""
     if path.suffix != ".safetensors":
         return read_checkpoint(path)["model"]
+    import safetensors  # late: stock fairseq commands work without it
+
     try:
         with safetensors.safe_open(path, "pt") as file:
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
@@ -46,6 +46,8 @@ def read_weights(path: Path) -> Weights:
 
 def write_weights(weights: Weights, path: Path) -> None:
     """Write a safetensors file. A tensor with several names is stored once."""
+    import safetensors.torch
+
     first_names: dict[int, str] = {}
     originals = {name: first_names.setdefault(tensor.data_ptr(), name) for name, tensor in weights.items()}
     tied = {name: original for name, original in originals.items() if name != original}
