@@ -1,6 +1,6 @@
 """Runs every shell and Python block of the manual, in reading order, in one folder of generated text.
 
-Too slow for the test suite. Run it with the package installed; it exits with 1 at the first block that fails.
+Too slow for the test suite. Run it with the package installed; it exits with 1 if any block fails.
 """
 
 import csv
@@ -32,6 +32,7 @@ SHORTER = [
     (r"--arch mogrifier_reverse_copy.*", r"\g<0> -- --parameter-budget 0.2M"),
     (r"--mc-dropout \d+", "--mc-dropout 2"),
     (r"--dynamic\b(?!-)", "--dynamic --dynamic-batches 1 --tune-tokens 20"),
+    (r"--average \d+", "--average 1"),
     (r"--device cuda:\S+", "--device cpu"),
     (r"^casctl .*--out ([\w-]+).*", r"rm -rf \1; \g<0>"),
     # What needs a cluster, a GPU, an install or hours.
@@ -82,6 +83,7 @@ def programs(page):
 def main():
     pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     pages.sort(key=lambda page: FIRST.index(page.stem) if page.stem in FIRST else len(FIRST))
+    failed = False
     with tempfile.TemporaryDirectory() as folder:
         write_files(Path(folder))
         for page in pages:
@@ -90,7 +92,9 @@ def main():
                 environment = os.environ | {"ROOT": str(ROOT)}
                 done = subprocess.run(program, cwd=folder, env=environment, input="", capture_output=True, text=True)
                 if done.returncode:
-                    sys.exit(f"This block failed:\n{program[-1]}\n\n{done.stdout[-2000:]}{done.stderr[-4000:]}")
+                    failed = True
+                    print(f"FAILED:\n{program[-1]}\n\n{done.stdout[-2000:]}{done.stderr[-4000:]}", flush=True)
+    sys.exit(failed)
 
 
 if __name__ == "__main__":
