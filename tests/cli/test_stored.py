@@ -19,7 +19,8 @@ RECORDS = {
 
 
 def words_and_numbers(text):
-    return [float(part) if n % 2 else part for n, part in enumerate(re.split(r"(-?\d+\.\d+)", text))]
+    parts = re.split(r"(-?\d+\.\d+)", text)
+    return parts[::2], list(map(float, parts[1::2]))
 
 
 @pytest.mark.parametrize(("version", "family"), RECORDS)
@@ -30,8 +31,9 @@ def test_a_stored_family_gives_its_output_and_trains_on(casctl, version, family,
     monkeypatch.chdir(tmp_path)
     record, data, run = RECORDS[version, family], f"{family}/data", f"{family}/run"
     for model, text in ((run, []), (f"{family}/export", ["--data", data])):
+        words, scores = words_and_numbers(record["output"])
         output = casctl(*record["command"].format(model).split()).out
-        assert words_and_numbers(output) == pytest.approx(words_and_numbers(record["output"]), rel=1e-4, abs=2e-4)
+        assert scores and words_and_numbers(output) == (words, pytest.approx(scores, rel=1e-4, abs=2e-4))
         figures = json.loads(casctl("evaluate", model, *text, "--json").out)
         numbers = {name: value for name, value in record["figures"].items() if isinstance(value, int | float)}
         assert numbers and {name: figures[name] for name in numbers} == pytest.approx(numbers, rel=1e-3)

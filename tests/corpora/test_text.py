@@ -86,7 +86,7 @@ def test_refusals(saved, contents, message):
 
 def test_an_endless_line_is_refused_without_reading_it_all(monkeypatch, tmp_path):
     chunks = iter([b"x" * 65536] * 1000)
-    monkeypatch.setattr(text, "_chunks", lambda path: chunks)
+    monkeypatch.setattr(text, "read_chunks", lambda path: chunks)
     with pytest.raises(UserError, match="line 1: longer"):
         list(text.read_lines(tmp_path))
     assert len(list(chunks)) > 980
