@@ -17,7 +17,7 @@ start "$@"
 case $scale in
   smoke)
     words=(--arch mogrifier_lm_tiny --max-updates 20) characters=("${words[@]}") ablation=("${words[@]}")
-    methods=(--mc-dropout 2 --mc-scale 0.8 --dynamic --dynamic-batches 1 --tune-tokens 200)
+    methods=(--mc-dropout 2 --mc-scale 0.8 --dynamic --dynamic-batches 1 --dynamic-lr 1e-6 --tune-tokens 200)
     ;;
   small)
     words=(--arch mogrifier_lm_small --max-updates 2400 --patience 0 -- --parameter-budget 3.75M --average-after 1900)

@@ -31,7 +31,7 @@ SHORTER = [
     (r"^casctl preprocess (cfl \S+|reverse-copy)", r"\g<0> --train-size 20 --valid-size 10 --test-size 1"),
     (r"--arch mogrifier_reverse_copy.*", r"\g<0> -- --parameter-budget 0.2M"),
     (r"--mc-dropout \d+", "--mc-dropout 2"),
-    (r"--dynamic\b(?!-)", "--dynamic --dynamic-batches 1"),
+    (r"--dynamic\b(?!-)", "--dynamic --dynamic-batches 1 --dynamic-lr 1e-6"),
     (r"--average \d+", "--average 1"),
     (r"--device cuda:\S+", "--device cpu"),
     (r"^casctl .*--out ([\w-]+).*", r"rm -rf \1; \g<0>"),

@@ -135,5 +135,5 @@ class StreamEvaluation:
 
 def _finite(log_probs: Tensor) -> Tensor:
     if not log_probs.mean() > -_DIVERGED:
-        raise UserError("Dynamic evaluation diverged. Lower --dynamic-lr, or raise --dynamic-epsilon.")
+        raise UserError("Dynamic evaluation diverged. Lower --dynamic-lr, or raise --dynamic-epsilon or --tune-tokens.")
     return log_probs
