@@ -14,7 +14,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 start "$@"
 
 case $scale in
-  smoke) widths=(tiny) training=(--max-updates 20) ;;
+  smoke) widths=(tiny) training=(--max-updates 20) smoke_lines=50 ;; # an untrained model's translations are long
   small)
     widths=(160)
     training=(--max-updates 3000 --patience 0 -- --init-range 0 --lr 0.0015 --warmup-updates 300 --max-tokens 1024)
@@ -25,7 +25,7 @@ esac
 for width in "${widths[@]}"; do
   wanted "europarl-$width" || continue
   fetch europarl
-  prepare europarl translation --protocol europarl --train-size "$(by_scale 100 30000 100000)" \
+  prepare europarl translation --protocol europarl --train-size "$(by_scale 15 30000 100000)" \
     --train "$text"/europarl/train.{de,en} --valid "$text"/europarl/valid.{de,en} --test "$text"/europarl/test.{de,en}
   arch=stack_transformer_$(by_scale "" europarl_ europarl_)$width
   sweep "europarl-$width" europarl --arch "$arch" "${TRANSFORMERS[@]}" "${training[@]}"

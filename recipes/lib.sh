@@ -76,7 +76,7 @@ END
 
 start() {
   ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 404)) || fail "The recipes need bash 4.4 or newer. Install that."
-  scale=small out='' mirror='' seeds='' jobs='' dry_run=false only=() precision=() swept=false
+  scale=small out='' mirror='' seeds='' jobs='' dry_run=false only=() precision=() swept=false smoke_lines=300
   while (($#)); do
     case $1 in
       -h | --help) recipe_help && exit ;;
@@ -134,7 +134,7 @@ run() {
 fetch() {
   local how=()
   case $scale in
-    smoke) how=(--head 300 --stand-in) ;;
+    smoke) how=(--head "$smoke_lines" --stand-in) ;;
     small) how=(${2:+--head "$2"}) ;;
     paper) how=(--whole) ;;
   esac
