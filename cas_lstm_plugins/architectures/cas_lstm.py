@@ -16,7 +16,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
     "cas_lstm_tiny": Architecture(
         model="cas_lstm",
         task="translation",
-        summary="2+2 layers of 64; trains in seconds, for tests and toy data",
+        summary="2+2 layers of 64; trains quickly, for tests and toy data",
         settings={**_sizes(2, 64, 64), "embed_init": 0.5, "embed_scale": 2.0, "dropout": 0.1},
         preset={**TRANSLATION, "lr": 0.005, "warmup_updates": 100, "max_tokens": 800},
         epochs=20,

@@ -56,7 +56,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
     "cas_classifier_tiny": Architecture(
         model="cas_classifier",
         task="classification",
-        summary="2 layers of 32 in each direction; trains in seconds, for tests and toy data",
+        summary="2 layers of 32 in each direction; trains quickly, for tests and toy data",
         settings={"hidden_size": 32, "embed_dim": 32, "head_size": 64, "embeddings": "trained"},
         preset={**_ADAM, "lr": 0.005, "batch_size": 32, "l2_penalty": 0.001},
         epochs=10,

@@ -76,7 +76,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
     "mogrifier_lm_tiny": Architecture(
         model="mogrifier_lm",
         task="lm",
-        summary="2 layers of 48; trains in seconds, for tests and toy data",
+        summary="2 layers of 48; trains quickly, for tests and toy data",
         settings={**_rounds(3, 8), "hidden_size": 48, **_Tuned(1, 0, 0, 0.1, 0.1, 0.1, 0.1).model()},
         preset={**_STREAMS, "lr": 0.01, "batch_size": 8, "tokens_per_sample": 20, "average_patience": 1, "patience": 5},
         epochs=20,

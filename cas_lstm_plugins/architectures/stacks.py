@@ -64,7 +64,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
     "stack_transformer_tiny": Architecture(
         model="stack_transformer",
         task="translation",
-        summary="2+2 layers of 64; trains in seconds, for tests and toy data",
+        summary="2+2 layers of 64; trains quickly, for tests and toy data",
         settings={**_TINY_TRANSFORMER, "encoder_layers": 2},
         preset={**TRANSLATION, "lr": 0.004, "warmup_updates": 100, "max_tokens": 800},
         epochs=20,
@@ -73,7 +73,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
     "stack_transformer_lm_tiny": Architecture(
         model="stack_transformer_lm",
         task="lm",
-        summary="2 layers of 64; trains in seconds, for tests and toy data",
+        summary="2 layers of 64; trains quickly, for tests and toy data",
         settings=_TINY_TRANSFORMER,
         preset={**_SENTENCES, **_PAPER, "sentence_avg": False, "lr": 0.003, "warmup_updates": 50, "max_tokens": 1024},
         epochs=20,

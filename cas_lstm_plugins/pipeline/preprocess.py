@@ -10,12 +10,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from cas_lstm_plugins.corpora import protocols, subwords
+from cas_lstm_plugins.corpora import holding_out, protocols, subwords
 from cas_lstm_plugins.corpora.downloads.record import partial_reasons
 from cas_lstm_plugins.corpora.manifest import Manifest, read_manifest
 from cas_lstm_plugins.corpora.protocols import Pair
 from cas_lstm_plugins.corpora.segments import read_pairs
 from cas_lstm_plugins.corpora.subwords import Subwords
+from cas_lstm_plugins.corpora.text import STDIN
 from cas_lstm_plugins.corpora.text_forms import text_form
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.files import whole_folder
@@ -25,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 VOCAB_SIZE = 8000
 _PROTOCOL_LENGTH = 1000  # subwords; more than any pair that a protocol keeps
+_USES_OF_A_SUBWORD = 3  # on average; with fewer, most are seen once or never
 _RATIO_FLOOR = 5  # subwords; a shorter side counts as this long, since "Ja." may well take a whole phrase
 
 
@@ -39,6 +41,8 @@ class Options:
     seed: int = 1
     protocol: str | None = None
     train_size: int | None = None  # for a protocol that samples
+    valid_size: float | None = None  # lines, or a share, from the end of the training text
+    test_size: float | None = None
 
 
 def _language_of(path: Path) -> str | None:
@@ -64,6 +68,10 @@ def _check_splits(splits: Mapping[str, tuple[Path, Path]]) -> None:
     data_writing.check_splits(splits)
     train_codes = [_language_of(path) for path in splits["train"]]
     for name, paths in splits.items():
+        if paths[0] == paths[1] and {".csv", ".tsv"} & {suffix.lower() for suffix in paths[0].suffixes}:
+            raise UserError(f"{paths[0]} is a table. Save each language's column as a text file of its own.")
+        if paths[0] == paths[1] != STDIN:
+            logger.warning("Both sides of '%s' are %s, so its task is to copy.", name, paths[0])
         if len(set(train_codes) - {None}) == 2 and [_language_of(path) for path in paths] == train_codes[::-1]:
             raise UserError(f"The {name} files are in the opposite order to the training files. Put the source first.")
 
@@ -113,8 +121,8 @@ def _protocol(options: Options, splits: Container[str]) -> protocols.Protocol | 
     protocol = protocols.TRANSLATION.get(options.protocol or "")
     if options.train_size and not (protocol and protocol.train_size):
         raise UserError("--train-size is for --protocol europarl. Add that, or leave it out.")
-    if "valid" not in splits and not (protocol and protocol.makes_valid):
-        raise UserError("Training needs validation text. Give --valid SRC TGT.")
+    if "valid" not in splits and options.valid_size is None and not (protocol and protocol.makes_valid):
+        raise UserError("Training needs validation text. Give --valid SRC TGT, or split some off with --valid-size.")
     return protocol
 
 
@@ -128,6 +136,7 @@ def _select(
     pairs: dict[str, Iterable[Pair]] = {
         name: read_pairs(*paths, options.encoding, titles=titles) for name, paths in splits.items()
     }
+    pairs = holding_out.with_tails(pairs, options.valid_size, options.test_size)
     if not protocol:
         return protocols.Selection(pairs)
     selection = protocol.select(pairs, prepare, options.train_size or protocol.train_size)
@@ -185,15 +194,18 @@ def preprocess_translation(
             raise UserError(f"{no_pairs}. Raise --max-length or --max-ratio, or check that the lines correspond.")
         if report["train"]["kept"] < 0.8 * report["train"]["read"]:
             logger.warning("Over a fifth of the training pairs were dropped. Check that the two files line up.")
+        if not vocab_from and sum(report["train"]["tokens"]) < _USES_OF_A_SUBWORD * len(model.pieces):
+            logger.warning(
+                "%s subwords are many for so little text. Try a lower --vocab-size.", f"{len(model.pieces):,}"
+            )
         if (unknown := sum(report["train"]["unknown"]) / sum(report["train"]["tokens"])) > 0.01:
             logger.warning("%.0f%% of the training text is unknown to this vocabulary.", 100 * unknown)
         for name in held_out:
             pairs = _prepared(data_folder.stored_pairs(folder, name, languages), prepare)
             report[name] = data_writing.binarize(pairs, model, prefixes[name])
             if 0 in report[name]["tokens"]:
-                raise UserError(
-                    f"{splits[name][report[name]['tokens'].index(0)]} has only blank lines. Check the file."
-                )
+                blank = splits.get(name, splits["train"])[report[name]["tokens"].index(0)]
+                raise UserError(f"{blank} has only blank lines for '{name}'. Check the file.")
         for name, dropped in selection.dropped.items():
             report[name]["read"] += sum(record["lines"] for record in dropped.values())
             report[name]["dropped"] |= dropped

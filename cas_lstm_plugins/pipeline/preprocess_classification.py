@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from cas_lstm_plugins.corpora import holding_out
 from cas_lstm_plugins.corpora.downloads.record import partial_reasons
 from cas_lstm_plugins.corpora.labelled import stored
 from cas_lstm_plugins.corpora.labelled.columns import Wanted
@@ -93,17 +94,7 @@ def _split_off(splits: dict[str, _Split], options: ClassificationOptions) -> Non
     random.Random(options.seed).shuffle(order)
     reserved = {label_key(example.label): example.line for example in order}  # training keeps a row of every label
     order.sort(key=lambda example: reserved[label_key(example.label)] == example.line)
-    total = len(order)
-    for name, size in sizes.items():
-        if size is None:
-            continue
-        if name in splits:
-            raise UserError(f"Give either --{name} or --{name}-size, not both.")
-        if not 0 < size < total or (size > 1 and size % 1):
-            raise UserError(
-                f"--{name}-size is {size:g}. Give a share such as 0.1, or fewer rows than the {total:,} there are."
-            )
-        count = int(size) if size >= 1 else max(1, round(size * total))
+    for name, count in holding_out.counts(sizes, len(order), splits).items():
         splits[name], order = _Split(train.source, sorted(order[:count])), order[count:]
         taken = {example.line for example in splits[name].examples}
         train.examples = [example for example in train.examples if example.line not in taken]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from cas_lstm_plugins.corpora import protocols, subwords, word_classes
+from cas_lstm_plugins.corpora import holding_out, protocols, subwords, word_classes
 from cas_lstm_plugins.corpora.downloads.record import partial_reasons
 from cas_lstm_plugins.corpora.manifest import Manifest, read_manifest
 from cas_lstm_plugins.corpora.subwords import Subwords
@@ -31,6 +31,8 @@ class LMOptions:
     encoding: str = "utf-8"
     seed: int = 1
     protocol: str | None = None
+    valid_size: float | None = None  # lines, or a share, from the end of the training text
+    test_size: float | None = None
 
 
 def _kept_text(path: Path, unit: str) -> Iterator[str]:
@@ -92,13 +94,18 @@ def preprocess_lm(
     data_writing.check_splits({name: [path] for name, path in splits.items()})
     unit, vocabulary = _reused(vocab_from, options.unit) if vocab_from else (options.unit or "word", None)
     _check(options, unit)
+    if "valid" not in splits and options.valid_size is None:
+        raise UserError("Training needs validation text. Give --valid FILE, or split some off with --valid-size.")
     with whole_folder(out) as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
         announce("Reading")
-        texts = {name: data_folder.text_paths(folder, name, None)[0] for name in splits}
+        read = {name: _read(path, name, unit, options) for name, path in splits.items()}
+        read = holding_out.with_tails(read, options.valid_size, options.test_size)
+        texts = {name: data_folder.text_paths(folder, name, None)[0] for name in read}
         texts["train"] = Path(scratch, "train")  # a pipe cannot be read twice
-        for name in sorted(splits, key=lambda name: name == "train"):
-            if not data_writing.keep_text(zip(_read(splits[name], name, unit, options)), [texts[name]]):
-                raise UserError(f"{splits[name]} is empty or has only blank lines. Check the file.")
+        for name in sorted(read, key=lambda name: name == "train"):
+            if not data_writing.keep_text(zip(read[name]), [texts[name]]):
+                source = splits.get(name, f"The end of {splits['train']}")
+                raise UserError(f"{source} is empty or has only blank lines. Check the file.")
         announce("Learning the vocabulary")
         vocabulary = vocabulary or _learn(_kept_text(texts["train"], unit), unit, options)
         announce("Encoding")

@@ -43,7 +43,16 @@ def inspect(
     encoding: options.Encoding = "utf-8",
     as_json: options.Json = False,
 ) -> None:
-    """Draw what a model does with a sentence: its stacks, gates, Mogrifier rounds and attention."""
+    """Draw what a model does with a sentence: its stacks, gates, Mogrifier rounds and attention.
+
+    stack: which token is on top after each step, and the actions.
+
+    gates, histograms: a CAS-LSTM's vertical gate g, by which each layer above the first lets in the cell below.
+
+    rounds: the factor, from 0 to 2, by which each Mogrifier round scales the input or the state.
+
+    attention: the source tokens that each target token looks at.
+    """
     from cas_lstm_plugins.pipeline.model_folder import open_model
 
     options.check_picture(output, as_json)
@@ -77,5 +86,7 @@ def inspect(
     if as_json:
         terminal.print_json({"views": views})
         return
-    for own in (own for own in views if "brackets" in own):
+    if runs := [own for own in views if "brackets" in own]:
+        terminal.note("The stack's best run, with \u27e8 at a push and \u27e9 at its pop:")
+    for own in runs:
         print(f"{own['part'] or 'best run'}: {own['brackets']}")

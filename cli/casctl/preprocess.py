@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -27,6 +27,18 @@ _Files = tuple[Path, Path]
 _Span = tuple[int, int]
 _Algorithm = Annotated[str, Option(metavar="bpe|unigram", help="How SentencePiece learns.")]
 _Sample = Annotated[int, Option(min=1, help="Learn subwords from this many random lines.")]
+_ValidTail = Annotated[float | None, Option(help="Take this many lines, or this share, from the end of --train.")]
+_TestSize = Annotated[float | None, Option(help="The same for a test set.")]
+
+
+def _two_files(parameter: typer.CallbackParam, files: _Files | None) -> _Files | None:
+    if files and any(str(file).startswith("--") for file in files):
+        raise UserError(f"--{parameter.name} takes two files, the source and the target, with one sentence a line.")
+    return files
+
+
+def _sides(text: str) -> Any:
+    return Option(metavar="SRC TGT", help=text, callback=_two_files)
 
 
 def _named(entries: list[str] | None, taken: Container[str], form: str) -> dict[str, list[Path]]:
@@ -47,12 +59,12 @@ def _named(entries: list[str] | None, taken: Container[str], form: str) -> dict[
 @app.command()
 def translation(
     context: typer.Context,
-    train: Annotated[_Files, Option(metavar="SRC TGT", help="Training text, one sentence a line.")],
+    train: Annotated[_Files, _sides("Training text, one sentence a line.")],
     out: Annotated[Path, Option(help="The new data folder.")],
-    valid: Annotated[
-        _Files | None, Option(metavar="SRC TGT", help="Validation text; needed unless the protocol splits it off.")
-    ] = None,
-    test: Annotated[_Files | None, Option(metavar="SRC TGT", help="Test text.")] = None,
+    valid: Annotated[_Files | None, _sides("Validation text; needed unless some is split off.")] = None,
+    test: Annotated[_Files | None, _sides("Test text.")] = None,
+    valid_size: _ValidTail = None,
+    test_size: _TestSize = None,
     split: Annotated[
         list[str] | None, Option(metavar="NAME=SRC,TGT", help="A further evaluation split. May be repeated.")
     ] = None,
@@ -88,9 +100,8 @@ def translation(
         )
     splits = {name: files for name, files in (("train", train), ("valid", valid), ("test", test)) if files}
     splits |= {name: (source, target) for name, (source, target) in _named(split, splits, "NAME=SRC,TGT").items()}
-    settings = Options(
-        vocab_size, subword_algorithm, subword_sample, max_length, max_ratio, encoding, seed, protocol, train_size
-    )
+    learning, sizes = (vocab_size, subword_algorithm, subword_sample), (train_size, valid_size, test_size)
+    settings = Options(*learning, max_length, max_ratio, encoding, seed, protocol, *sizes)
     with terminal.status("Starting") as announce:
         manifest = preprocess.preprocess_translation(
             splits, out, settings, (source_lang, target_lang), vocab_from, announce
@@ -101,9 +112,11 @@ def translation(
 @app.command()
 def lm(
     train: Annotated[Path, Option(help="Training text.")],
-    valid: Annotated[Path, Option(help="Validation text.")],
     out: Annotated[Path, Option(help="The new data folder.")],
+    valid: Annotated[Path | None, Option(help="Validation text; needed unless some is split off.")] = None,
     test: Annotated[Path | None, Option(help="Test text.")] = None,
+    valid_size: _ValidTail = None,
+    test_size: _TestSize = None,
     split: Annotated[
         list[str] | None, Option(metavar="NAME=FILE", help="A further evaluation split. May be repeated.")
     ] = None,
@@ -130,11 +143,10 @@ def lm(
     """Text for a language model: build a vocabulary, and write what fairseq reads."""
     if vocab_from and (vocab_size or min_count > 1):
         raise UserError("--vocab-from fixes the vocabulary. Leave out --vocab-size and --min-count.")
-    splits = {"train": train, "valid": valid} | ({"test": test} if test else {})
+    splits = {name: file for name, file in (("train", train), ("valid", valid), ("test", test)) if file}
     splits |= {name: file for name, (file,) in _named(split, splits, "NAME=FILE").items()}
-    settings = LMOptions(
-        unit, vocab_size, min_count, subword_algorithm, subword_sample, max_length, encoding, seed, protocol
-    )
+    learning = (vocab_size, min_count, subword_algorithm, subword_sample)
+    settings = LMOptions(unit, *learning, max_length, encoding, seed, protocol, valid_size, test_size)
     with terminal.status("Starting") as announce:
         manifest = preprocess_lm(splits, out, settings, vocab_from, announce)
     data_report.print_summary(manifest, out, as_json)
@@ -151,7 +163,7 @@ def classification(
         list[str] | None, Option(metavar="NAME=FILE", help="A further evaluation split. May be repeated.")
     ] = None,
     valid_size: Annotated[float | None, Option(help="Take this many rows, or this share, from --train.")] = None,
-    test_size: Annotated[float | None, Option(help="The same for a test set.")] = None,
+    test_size: _TestSize = None,
     text_column: options.TextColumns = None,
     label_column: options.LabelColumn = None,
     binary: Annotated[

@@ -70,7 +70,7 @@ def train(
         figures = {"updates": saved.updates, "epochs": saved.epochs, "minutes": saved.minutes}
         terminal.print_json(figures | {"metric": metric, "best": saved.best, "stopped_by": outcome.limit})
     elif saved:
-        best = "" if saved.best is None else f"; best validation {metric} {saved.best:g}"
+        best = "" if saved.best is None else f"; best validation {metric} {saved.best:g}{'%' * (metric == 'accuracy')}"
         print(f"{out}: {saved.updates:,} updates in {saved.minutes:.1f} minutes{best}.")
     if outcome.signal:
         raise typer.Exit(128 + outcome.signal)

@@ -39,6 +39,7 @@ class TrainingDisplay:
         resumed = f", from update {plan.resume.updates:,}" if plan.resume else ""
         unit = "sentence" if plan.args.sentence_avg else plan.manifest.get("unit", "subword")
         unit = "row" if "labels" in plan.manifest else unit
+        unit += ", with label smoothing; perplexity is without" * bool(getattr(plan.args, "label_smoothing", 0))
         if plan.layout.ranks > 1:
             resumed += f", on {plan.layout.ranks} {'GPUs' if plan.layout.on_gpu else 'CPU processes'}"
         terminal.note(f"{plan.request.arch}, {plan.parameters:,} parameters{resumed}. Loss is in bits per {unit}.")

@@ -115,3 +115,8 @@ def test_a_context_free_task_by_length(casctl, fit, tmp_path):
 )
 def test_refusals(casctl, lm_run, words, message):
     assert message in casctl(words[0], lm_run, *words[1:], status=1).err
+
+
+def test_an_unknown_word_keeps_its_spelling(casctl, lm_run):
+    done = casctl("inspect", lm_run, "--text", "We zebra <unk>", "--json")
+    assert json.loads(done.out)["views"][0]["tokens"] == ["<s>", "We", "zebra (?)", "<unk>"] and "2 of the" in done.err

@@ -50,11 +50,12 @@ def canvas(path: Path, size: tuple[float, float], texts: Iterable[str]) -> Itera
     form, characters = path.suffix.lower()[1:], set("".join(texts))
     families, missing = _fonts_for({character for character in characters if character.isprintable()})
     if missing:
-        sample = "".join(sorted(missing)[:5])
-        logger.warning("No installed font has %s, so code points stand in. Install one, such as Noto Sans.", sample)
+        sample = "".join(sorted(missing)[:5]) + " and others" * (len(missing) > 5)
+        remedy = "Install one for that script, such as Noto Sans CJK for Chinese, Japanese and Korean."
+        logger.warning("No installed font has %s, so code points stand in. %s", sample, remedy)
 
     def label(text: str) -> str:
-        return "".join(own if own.isprintable() and own not in missing else f"<{ord(own):X}>" for own in text)
+        return "".join(own if own.isprintable() and own not in missing else f"U+{ord(own):04X}" for own in text)
 
     style: Any = {**_STYLE, "font.family": families}
     with matplotlib.rc_context(style):

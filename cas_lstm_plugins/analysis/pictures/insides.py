@@ -1,5 +1,6 @@
 """The views of `casctl inspect`, one under the other. A token's column has one width, however many there are."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,12 @@ View = Mapping[str, Any]
 _Span = tuple[float | None, float | None]  # of a colour scale; None follows the values
 _CELL, _LETTER = 0.2, 0.085  # inches
 _LONGEST_LABEL = 20
-_HISTOGRAMS = {"gate": "vertical gate g", "range": "max g - min g at a step", "distance": "|g - output gate below|"}
+_TALL = 30  # tokens, above which the foot of a picture is too far from its top to label both
+_HISTOGRAMS = {
+    "gate": "vertical gate g",
+    "range": "max g - min g at a step",
+    "distance": "|g - output gate of the layer below|",
+}
 
 
 def _title(view: View, text: str) -> str:
@@ -77,12 +83,18 @@ def _draw_stack(figure: Any, view: View, label: Label) -> None:
     for axes in run:
         _brackets(axes, view)
     _tokens_along(every[-1], tokens)
+    if len(tokens) > _TALL:
+        top.tick_params(labelbottom=True)
+        _tokens_along(top, tokens)
 
 
 def _draw_by_token(figure: Any, view: View, label: Label) -> None:
     mean, deviation = figure.subplots(2, sharex=True)
     if view["view"] == "gates":
-        _heat(mean, view["mean"], view["rows"], _title(view, "Vertical gate: mean over units"), "viridis", (None, None))
+        # Whole tenths, so that a gate that hardly moves does not look as if it did.
+        span = math.floor(10 * min(map(min, view["mean"]))) / 10, math.floor(10 * max(map(max, view["mean"])) + 1) / 10
+        title = _title(view, "Vertical gate, on the cell below: mean over units")
+        _heat(mean, view["mean"], view["rows"], title, "viridis", span)
     else:
         _heat(mean, view["mean"], view["rows"], _title(view, "Each round's factor: mean over units"), "RdBu_r", (0, 2))
     _heat(deviation, view["deviation"], view["rows"], "Its standard deviation over units", "Greys", (0, None))
@@ -117,7 +129,7 @@ def _height(view: View) -> float:
     if view["view"] == "histograms":
         return 2.0
     if view["view"] == "stack":
-        rows = _stack_heights(view)
+        rows = _stack_heights(view) + [_room(view["tokens"]) / _CELL] * (len(view["tokens"]) > _TALL)
     else:
         rows = [len(view["rows"]) + 1.5] * 2 if "rows" in view else [len(view["target"])]
     return _CELL * sum(rows) + 0.35 * len(rows) + _room(view["tokens"]) + 0.3

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from cas_lstm_plugins.corpora.subwords import EOS
+from cas_lstm_plugins.corpora.subwords import EOS, UNK
+from cas_lstm_plugins.corpora.symbols import Symbols, cut
 from cas_lstm_plugins.corpora.text_forms import text_form
 from cas_lstm_plugins.corpora.units import prepare
 from cas_lstm_plugins.corpora.words import Tokenizer
@@ -35,15 +36,16 @@ class Inspector:
         self._most = min(most_tokens, folder.config.get("length_limit", most_tokens + 1) - 1)
         self._cut_lines = 0
 
-    def _encode(self, line: str, side: int) -> Tokens:
+    def _prepare(self, line: str, side: int) -> str:
         manifest = self._folder.manifest
         if self._task == "translation":
-            line = text_form(manifest.get("text_form"), manifest["languages"]).prepare(line, side)
-        elif self._task == "classification":
-            line = Tokenizer(manifest["tokenizer"], manifest["cased"])(line)
-        else:
-            line = prepare(line, manifest["unit"])
-        return self._folder.vocabulary.encode([line])[0]
+            return text_form(manifest.get("text_form"), manifest["languages"]).prepare(line, side)
+        if self._task == "classification":
+            return Tokenizer(manifest["tokenizer"], manifest["cased"])(line)
+        return prepare(line, manifest["unit"])
+
+    def _encode(self, line: str, side: int) -> Tokens:
+        return self._folder.vocabulary.encode([self._prepare(line, side)])[0]
 
     def _cut(self, tokens: Tokens) -> Tokens:
         self._cut_lines += len(tokens) > self._most
@@ -64,14 +66,23 @@ class Inspector:
         names = [vocabulary.pieces[token] for token in tokens]
         return [chr(int(own[1:-1], 16)) if is_byte and "<0x21>" <= own <= "<0x7E>" else own for own in names]
 
+    def _own_names(self, line: str, tokens: Tokens) -> list[str]:
+        """`_names` for a line's own tokens, with what an unknown one stands for."""
+        names, vocabulary = self._names(tokens), self._folder.vocabulary
+        if not isinstance(vocabulary, Symbols):
+            return names
+        written = zip(names, tokens, cut(self._prepare(line, 0), vocabulary.unit), strict=False)
+        return [f"{own} (?)" if token == UNK and own != name else name for name, token, own in written]
+
     def _run(self, line: str, target: str | None) -> tuple[list[tuple[Part, list[str]]], list[View]]:
         """Each part with the tokens that it read, and the attention if there is any."""
         if not (tokens := self._cut(self._encode(line, 0))):
             raise UserError(f"'{line}' has no token to show. Give a line of text.")
         written = self._target(tokens, target) if self._has_sides else tokens
         source, previous = torch.tensor([[*tokens, EOS]]), torch.tensor([[EOS, *written]])
-        read = {"sentences": self._names(tokens), "encoder": self._names([*tokens, EOS])}
-        read["decoder"], extra = ["<s>", *self._names(written)], None
+        names = self._own_names(line, tokens)
+        read = {"sentences": names, "encoder": [*names, *self._names([EOS])]}
+        read["decoder"], extra = ["<s>", *(self._names(written) if self._has_sides else names)], None
         with recording(self._model) as parts:
             if self._task == "classification":
                 self._model.sentences(source[:, :-1])
@@ -114,6 +125,10 @@ class Inspector:
         parts, attention = self._run(lines[shown], targets[shown])
         if self._cut_lines:
             logger.warning("Only the first %d tokens are shown. --max-tokens raises that.", self._most)
+        if unknown := self._encode(lines[shown], 0)[: self._most].count(UNK):
+            logger.warning(
+                "The model reads %d of the tokens as unknown. They are shown with (?), or as <unk>.", unknown
+            )
         found = [view for part, tokens in parts for view in self._views(part, tokens)]
         if any(view["view"] == "gates" for view in found):
             filled = [(line, target) for line, target in zip(lines, targets, strict=True) if self._encode(line, 0)]
