@@ -178,6 +178,8 @@ def preprocess_translation(
         sample, characters = subwords.sample_lines(lines, options.subword_sample, options.seed)
         if not sample:
             raise UserError(f"{no_pairs}: each is blank on one side, or far too long. Put one sentence on each line.")
+        if "\u00a0" in characters:
+            logger.warning("The training text has no-break spaces, which are kept and do not part words.")
         if not model:
             announce("Learning subwords")
             model = Subwords.train(sample, characters, options.vocab_size or VOCAB_SIZE, options.subword_algorithm)

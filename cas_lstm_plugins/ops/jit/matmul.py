@@ -23,6 +23,7 @@ from cas_lstm_plugins.ops.jit.compiling import OPTIONS, Array
 _WIDE = "+avx512f" in (numba.config.CPU_FEATURES or binding.get_host_cpu_features().flatten())
 _ROWS, _PANEL = (8, 32) if _WIDE else (4, 24)
 _LANES = 16 if _WIDE else 8
+_CACHE_LINE = 64
 
 
 def pack_all(weights: Sequence[Tensor]) -> tuple[Array, Array]:
@@ -51,14 +52,22 @@ def padded(columns: int) -> int:
 
 
 def _tile(rows: int) -> Any:
-    """An intrinsic for out[:rows, :P] = x[:rows, :K] @ panel. It takes addresses, and row strides in bytes."""
+    """An intrinsic for out[:rows, :P] = x[:rows, :K] @ panel. It takes addresses, and row strides in bytes.
+
+    It also prefetches the panel that lies `ahead` bytes on, which need not exist.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        x, x_stride, panel, depth, out, out_stride = arguments
+        x, x_stride, panel, depth, out, out_stride, ahead = arguments
         index, scalar, int32 = x.type, ir.FloatType(), ir.IntType(32)
         vector = ir.VectorType(scalar, _LANES)
         fma = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{_LANES}f32"
+        )
+
+        byte = ir.IntType(8).as_pointer()
+        prefetch = builder.module.declare_intrinsic(
+            "llvm.prefetch", [byte], ir.FunctionType(ir.VoidType(), [byte, int32, int32, int32])
         )
 
         def pointer(kind: Any, base: Any, stride: Any, count: Any, offset: int = 0) -> Any:
@@ -72,6 +81,9 @@ def _tile(rows: int) -> Any:
         with cgutils.for_range(builder, depth) as loop:
             line = builder.gep(first, [builder.mul(loop.index, index(len(offsets)))])
             weights = [builder.load(builder.gep(line, [index(n)]), align=4) for n in range(len(offsets))]
+            for offset in range(0, 4 * _PANEL, _CACHE_LINE):  # for reading, into the second level, as data
+                later = pointer(byte.pointee, builder.add(panel, ahead), index(4 * _PANEL), loop.index, offset)
+                builder.call(prefetch, [later, int32(0), int32(2), int32(1)])
             for start, row_sums in zip(starts, sums, strict=True):
                 lane = builder.insert_element(vector(None), builder.load(builder.gep(start, [loop.index])), int32(0))
                 spread = builder.shuffle_vector(lane, lane, ir.VectorType(int32, _LANES)(None))
@@ -82,8 +94,8 @@ def _tile(rows: int) -> Any:
                 builder.store(builder.load(total), pointer(vector, out, out_stride, index(row), offset), align=4)
 
     @intrinsic
-    def tile(typing: Any, x: Any, x_stride: Any, panel: Any, depth: Any, out: Any, out_stride: Any) -> Any:
-        return numba.void(*[numba.intp] * 6), generate
+    def tile(typing: Any, x: Any, x_stride: Any, panel: Any, depth: Any, out: Any, out_stride: Any, ahead: Any) -> Any:
+        return numba.void(*[numba.intp] * 7), generate
 
     return tile
 
@@ -99,6 +111,7 @@ def matmul(x: Array, panels: Array, out: Array, descending: bool) -> None:
     """
     count, depth, _ = panels.shape
     x_stride, out_stride = x.strides[0], out.strides[0]
+    ahead = -panels.strides[0] if descending else panels.strides[0]
     for n in range(count):
         p = count - 1 - n if descending else n
         panel = numba.intp(panels.ctypes.data) + p * panels.strides[0]
@@ -108,14 +121,14 @@ def matmul(x: Array, panels: Array, out: Array, descending: bool) -> None:
             target = numba.intp(out.ctypes.data) + row * out_stride + p * _PANEL * 4
             left = len(x) - row
             if left >= _ROWS:
-                _full(source, x_stride, panel, depth, target, out_stride)
+                _full(source, x_stride, panel, depth, target, out_stride, ahead)
                 row += _ROWS
             elif left >= 4:
-                _four(source, x_stride, panel, depth, target, out_stride)
+                _four(source, x_stride, panel, depth, target, out_stride, ahead)
                 row += 4
             elif left >= 2:
-                _two(source, x_stride, panel, depth, target, out_stride)
+                _two(source, x_stride, panel, depth, target, out_stride, ahead)
                 row += 2
             else:
-                _one(source, x_stride, panel, depth, target, out_stride)
+                _one(source, x_stride, panel, depth, target, out_stride, ahead)
                 row += 1

@@ -62,13 +62,20 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return F.linear(x, weight, bias)
 
 
+@functools.cache
+def _is_intel() -> bool:
+    """False too if torch is too old to say."""
+    return hasattr(torch.cpu, "get_capabilities") and "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
+
+
 def weight_gradient(d_y: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
     """d_y [N, out], x [N, in] -> the gradient [out, in] of the weight in `product`."""
     d_y, x = d_y.to(dtype), x.to(dtype)
+    multiply = F.linear if x.is_cpu and _is_intel() else product  # MKL needs no copy, and is as fast there
     # The left operand is copied to transpose it, so that should be the narrower one.
     if x.size(1) < d_y.size(1) and suits_onednn(d_y, x.size(1)):
-        return product(x.t(), d_y.t()).t()
-    return product(d_y.t(), x.t())
+        return multiply(x.t(), d_y.t()).t()
+    return multiply(d_y.t(), x.t())
 
 
 class RepeatedProduct:
