@@ -18,7 +18,7 @@ case $scale in
     training=(--max-updates 10)
     sizes=(--train-size 100 --valid-size 20 --test-size 2 --lengths 10 20 --test-lengths 10 24)
     ;;
-  small) training=(--max-updates 5000 --patience 0) ;;
+  small) training=(--max-updates 3000 --patience 0) ;;
   paper)
     training=(--search lr=log:5e-4:1e-2 --trials 10)
     for model in lstm=none lstm-sup=superposition lstm-nd=nondeterministic; do

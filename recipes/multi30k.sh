@@ -11,7 +11,7 @@ start "$@"
 
 case $scale in
   smoke) training=(--arch cas_lstm_tiny --max-updates 20) ;;
-  small) training=(--arch cas_lstm_small --max-updates 1800 --patience 0) ;;
+  small) training=(--arch cas_lstm_small --max-updates 1100 --patience 0) ;;
   paper) training=(--arch cas_lstm_small) ;;
 esac
 

@@ -20,7 +20,7 @@ case $scale in
     methods=(--mc-dropout 2 --mc-scale 0.8 --dynamic --dynamic-batches 1 --dynamic-lr 1e-6 --tune-tokens 200)
     ;;
   small)
-    words=(--arch mogrifier_lm_small --max-updates 2400 --patience 0 -- --parameter-budget 3.75M --average-after 1900)
+    words=(--arch mogrifier_lm_small --max-updates 1400 --patience 0 -- --parameter-budget 3.75M --average-after 1100)
     characters=(--arch mogrifier_lm_small "${SMALL_CHARACTER_MODEL[@]}")
     ablation=("${words[@]}") methods=()
     ;;

@@ -17,7 +17,7 @@ for name in sst2 sst5; do
   models=("${CLASSIFIERS[@]}") labels=()
   case $scale in
     smoke) training=(--arch cas_classifier_tiny --max-updates 20) ;;
-    small) training=(--arch "cas_classifier_$name" --max-updates 1500 -- --hidden-size 150) ;;
+    small) training=(--arch "cas_classifier_$name" --max-updates 1000 -- --hidden-size 150) ;;
     paper) training=(--arch "cas_classifier_$name") ;;
   esac
   if [[ $name == sst2 ]]; then labels=(--binary); fi
