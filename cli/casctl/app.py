@@ -28,27 +28,28 @@ from casctl import (
     terminal,
     train,
     translate,
+    usage,
     user_dir,
 )
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
-app.command()(download.download)
+app = typer.Typer(cls=usage.Group, no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
+app.command(cls=usage.Command)(download.download)
 app.add_typer(preprocess.app, name="preprocess")
-app.command()(train.train)
-app.command()(translate.translate)
-app.command()(generate.generate)
-app.command()(classify.classify)
-app.command()(evaluate.evaluate)
-app.command()(score.score)
-app.command()(sweep.sweep)
-app.command(context_settings=compare.SETTINGS)(compare.compare)
-app.command()(report.report)
-app.command()(inspect.inspect)
-app.command()(plot.plot)
-app.command()(export.export)
-app.command()(archs.archs)
-app.command()(doctor.doctor)
-app.command()(user_dir.user_dir)
+app.command(cls=usage.Command)(train.train)
+app.command(cls=usage.Command)(translate.translate)
+app.command(cls=usage.Command)(generate.generate)
+app.command(cls=usage.Command)(classify.classify)
+app.command(cls=usage.Command)(evaluate.evaluate)
+app.command(cls=usage.Command)(score.score)
+app.command(cls=usage.Command)(sweep.sweep)
+app.command(cls=usage.Command, context_settings=compare.SETTINGS)(compare.compare)
+app.command(cls=usage.Command)(report.report)
+app.command(cls=usage.Command)(inspect.inspect)
+app.command(cls=usage.Command)(plot.plot)
+app.command(cls=usage.Command)(export.export)
+app.command(cls=usage.Command)(archs.archs)
+app.command(cls=usage.Command)(doctor.doctor)
+app.command(cls=usage.Command)(user_dir.user_dir)
 
 
 def _print_version(asked: bool) -> None:

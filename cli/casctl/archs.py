@@ -11,7 +11,9 @@ from casctl import options, terminal
 
 
 def archs(
-    name: Annotated[str | None, Argument(help="Show this one's switches and training preset.")] = None,
+    name: Annotated[
+        str | None, Argument(metavar="[NAME]", help="Show this one's switches and training preset.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """List the architectures."""

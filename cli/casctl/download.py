@@ -10,7 +10,7 @@ from casctl import terminal
 
 
 def download(
-    corpus: Annotated[str, Argument(help=f"One of: {', '.join(CORPORA)}.")],
+    corpus: Annotated[str, Argument(metavar="CORPUS", help=f"One of: {', '.join(CORPORA)}.")],
     out: Annotated[Path, Option(help="A new folder for the text files.")],
     mirror: Annotated[
         Path | None, Option(help="Take the original archives, or plain files, from this folder and not the network.")

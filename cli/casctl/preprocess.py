@@ -18,9 +18,9 @@ from cas_lstm_plugins.pipeline.preprocess_cfl import CFLOptions, preprocess_cfl
 from cas_lstm_plugins.pipeline.preprocess_classification import ClassificationOptions, preprocess_classification
 from cas_lstm_plugins.pipeline.preprocess_lm import LMOptions, preprocess_lm
 from cas_lstm_plugins.pipeline.preprocess_reverse_copy import ReverseCopyOptions, preprocess_reverse_copy
-from casctl import data_report, options, terminal
+from casctl import data_report, options, terminal, usage
 
-app = typer.Typer(no_args_is_help=True, help="Turn raw text into a data folder for training.")
+app = typer.Typer(cls=usage.Group, no_args_is_help=True, help="Turn raw text into a data folder for training.")
 
 _COPY, _LABELLED = ReverseCopyOptions(), ClassificationOptions()
 _Files = tuple[Path, Path]
@@ -56,7 +56,7 @@ def _named(entries: list[str] | None, taken: Container[str], form: str) -> dict[
     return splits
 
 
-@app.command()
+@app.command(cls=usage.Command)
 def translation(
     context: typer.Context,
     train: Annotated[_Files, _sides("Training text, one sentence a line.")],
@@ -109,7 +109,7 @@ def translation(
     data_report.print_summary(manifest, out, as_json)
 
 
-@app.command()
+@app.command(cls=usage.Command)
 def lm(
     train: Annotated[Path, Option(help="Training text.")],
     out: Annotated[Path, Option(help="The new data folder.")],
@@ -152,7 +152,7 @@ def lm(
     data_report.print_summary(manifest, out, as_json)
 
 
-@app.command()
+@app.command(cls=usage.Command)
 def classification(
     context: typer.Context,
     train: Annotated[Path, Option(help="Labelled text: CSV, TSV, JSON lines, or SST's trees.")],
@@ -192,7 +192,7 @@ def classification(
     data_report.print_summary(manifest, out, as_json)
 
 
-@app.command()
+@app.command(cls=usage.Command)
 def cfl(
     task: Annotated[str, Argument(metavar="TASK", help=f"One of: {', '.join(GRAMMARS)}.")],
     out: Annotated[Path, Option(help="The new data folder.")],
@@ -211,7 +211,7 @@ def cfl(
     data_report.print_summary(manifest, out, as_json)
 
 
-@app.command()
+@app.command(cls=usage.Command)
 def reverse_copy(
     out: Annotated[Path, Option(help="The new data folder.")],
     length: Annotated[int, Option(min=1, help="Tokens in a line; the paper has 50 to 200.")] = _COPY.length,

@@ -14,7 +14,7 @@ from rich.console import Console
 import cas_lstm_plugins
 from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.pipeline import run_folder
-from casctl import terminal
+from casctl import app, preprocess, terminal
 
 
 @pytest.fixture
@@ -184,3 +184,11 @@ def test_doctor_passes_and_notices_a_wrong_kernel(casctl, monkeypatch):
     monkeypatch.setattr(gates_torch, "_through_sigmoid", lambda gradient, gate, grad_input: grad_input.copy_(gradient))
     checks = json.loads(casctl("doctor", "--json", status=1).out)["checks"]
     assert "torch back end, cpu" in [check["name"] for check in checks if not check["ok"]]
+
+
+def test_help_shows_flags_bare_and_arguments_as_they_are_typed(casctl):
+    commands = [[], ["preprocess"], *([own.callback.__name__.replace("_", "-")] for own in app.app.registered_commands)]
+    commands += [["preprocess", own.callback.__name__.replace("_", "-")] for own in preprocess.app.registered_commands]
+    pages = {" ".join(words): casctl(*words, "--help").out for words in commands}
+    assert [name for name, page in pages.items() if "<bool>" in page or "] None" in page] == []
+    assert "casctl train [OPTIONS] DATA [-- FAIRSEQ_FLAGS...]" in pages["train"]
