@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -12,6 +12,16 @@ from cas_lstm_plugins.corpora.text import STDIN
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline.decoding import Decoding
 from casctl import options, terminal
+
+if TYPE_CHECKING:
+    from cas_lstm_plugins.pipeline.classifier import Classified
+
+
+def _line(result: "Classified", kept: dict[str, str], as_json: bool) -> str:
+    if as_json:
+        return json.dumps(({"columns": kept} if kept else {}) | dataclasses.asdict(result), ensure_ascii=False)
+    shares = (f"{label}={share:.6f}" for label, share in result.probabilities.items())
+    return "\t".join([*(" ".join(cell.split()) for cell in kept.values()), result.label, *shares])
 
 
 def classify(
@@ -22,6 +32,10 @@ def classify(
     ] = STDIN,
     output: options.Output = None,
     text_column: options.TextColumns = None,
+    keep_column: Annotated[
+        list[str] | None,
+        Option(metavar="NAME|NUMBER", help="A table's column to copy to the output, such as its ids. May be repeated."),
+    ] = None,
     lines: Annotated[bool, Option("--lines", help="Take every line as a text, whatever it looks like.")] = False,
     batch_size: options.BatchSize = Decoding.batch_size,
     checkpoint: options.Checkpoint = "best",
@@ -35,15 +49,15 @@ def classify(
     from cas_lstm_plugins.pipeline.loading import load_classifier, open_ensemble
     from cas_lstm_plugins.pipeline.notices import Notices
 
-    if lines and text_column:
-        raise UserError("Give either --lines or --text-column, not both.")
+    if lines and (text_column or keep_column):
+        raise UserError("--lines reads no table. Leave out either that, or --text-column and --keep-column.")
     with terminal.results(output, source) as file, Notices() as notices:
         folders = open_ensemble(models, checkpoint, "classification")
-        wanted = wanted_for(folders[0], Wanted(text_column or (), needs_label=False))
+        wanted = wanted_for(folders[0], Wanted(text_column or (), needs_label=False, kept=keep_column or ()))
         blocks = terminal.started(read_rows(source, wanted, lines, encoding), source)
         classifier, done = load_classifier(folders, device), 0
         for block in blocks:
-            found = iter(classifier.classify([row for row in block if row], batch_size=batch_size))
+            found = iter(classifier.classify([row.texts for row in block if row], batch_size=batch_size))
             for number, row in enumerate(block, done + 1):
                 if not row:
                     print("null" if as_json else "", file=file)
@@ -51,9 +65,6 @@ def classify(
                 own = next(found)
                 if own.unknown == own.tokens:
                     notices.warn(number, "of the output is for text with no known word", "its label is a guess.")
-                cells = [own.label, *(f"{label}={share:.6f}" for label, share in own.probabilities.items())]
-                print(
-                    json.dumps(dataclasses.asdict(own), ensure_ascii=False) if as_json else "\t".join(cells), file=file
-                )
+                print(_line(own, dict(zip(wanted.kept, row.kept, strict=True)), as_json), file=file)
             file.flush()
             done += len(block)

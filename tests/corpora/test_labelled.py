@@ -104,7 +104,7 @@ def test_quotes_that_swallow_rows_draw_a_warning(caplog, text, needs_label, warn
 def test_every_row_to_classify_keeps_its_place(tmp_path, caplog, name, text, texts, warning):
     (tmp_path / name).write_text(text)
     rows = [row for block in read_rows(tmp_path / name, Wanted(needs_label=False, sides=1), False) for row in block]
-    assert rows == [own and (own,) for own in texts]
+    assert [row and row.texts for row in rows] == [own and (own,) for own in texts]
     assert warning in caplog.text and bool(warning) == bool(caplog.text)
 
 

@@ -32,9 +32,10 @@ class Wanted:
     needs_label: bool = True
     sides: int | None = None  # texts in a row
     usual: Sequence[str] = ()  # names of the text columns and the label that are taken if they are all there
+    kept: Sequence[str] = ()  # columns to pass through as they are
 
     def is_name(self, cell: str) -> bool:
-        given = (name for name in (*self.texts, self.label, *self.usual) if name and not name.isdecimal())
+        given = (name for name in (*self.texts, self.label, *self.usual, *self.kept) if name and not name.isdecimal())
         return key(cell) in {*_TEXTS, *_LABELS, *(name for pair in _PAIRS for name in pair), *map(key, given)} - {""}
 
 
@@ -42,6 +43,7 @@ class Wanted:
 class Columns:
     texts: list[int]
     label: int | None
+    kept: list[int]
 
 
 def _listing(header: Sequence[str]) -> str:
@@ -92,4 +94,4 @@ def choose(header: Sequence[str], wanted: Wanted, name: str, named: bool = True)
         raise UserError(f"{name}: each row must give {need}, not {len(texts)}. Choose with --text-column.")
     if wanted.needs_label and labels[0] in texts:
         raise UserError(f"{name}: column {labels[0] + 1} cannot be both text and label. Change --label-column.")
-    return Columns(texts, labels[0] if wanted.needs_label else None)
+    return Columns(texts, labels[0] if wanted.needs_label else None, [_given(own, header, name) for own in wanted.kept])

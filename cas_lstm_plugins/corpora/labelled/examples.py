@@ -26,6 +26,7 @@ class Example(NamedTuple):
     texts: tuple[str, ...]
     label: str  # empty if there is none
     parts: Sequence[tuple[str, str]] = ()  # a tree's other phrases, with their labels
+    kept: tuple[str, ...] = ()  # the cells of `Wanted.kept`
 
 
 class Labelled(NamedTuple):
@@ -49,7 +50,8 @@ def _from_rows(rows: Iterable[Row], header: Sequence[str], columns: Columns) -> 
     examples = []
     for line, cells in rows:
         label = "" if columns.label is None else _label(cells[columns.label], column)
-        examples.append(Example(line, tuple(cells[n] for n in columns.texts), label))
+        texts, kept = (tuple(cells[n] for n in own) for own in (columns.texts, columns.kept))
+        examples.append(Example(line, texts, label, kept=kept))
     return Labelled(examples, [*(header[n].strip() for n in columns.texts), column.strip()] if header else [])
 
 
@@ -79,7 +81,7 @@ def _from_json(lines: Iterable[str], name: str, wanted: Wanted) -> Labelled:
             return value.encode(errors="replace").decode()
         return "" if value is None else json.dumps(value)
 
-    used = {*columns.texts, columns.label}
+    used = {*columns.texts, columns.label, *columns.kept}
     rows = (
         Row(number, [cell(number, record, n) if n in used else "" for n in range(len(header))])
         for number, record in itertools.chain([first], records)
@@ -126,9 +128,8 @@ def _is_one_column(lines: list[str], wanted: Wanted) -> bool:
 def _without_header(rows: list[Row], name: str, wanted: Wanted) -> Labelled:
     rows = list(_even(rows, len(rows[0].cells), False, name))
     if _is_bimpm(rows) and not (wanted.texts or wanted.label) and wanted.sides != 1:
-        return _from_rows(
-            (Row(line, list(map(trees.unescaped, cells))) for line, cells in rows), [], Columns([1, 2], 0)
-        )
+        columns = choose(rows[0].cells, dataclasses.replace(wanted, texts=("2", "3"), label="1"), name, named=False)
+        return _from_rows((Row(line, list(map(trees.unescaped, cells))) for line, cells in rows), [], columns)
     columns = _unnamed_columns(rows, wanted, name)
     if not wanted.needs_label:
         logger.warning("%s has no known header, so line %d is a text. If not, use --text-column.", name, rows[0].line)
@@ -168,7 +169,7 @@ def parse(lines: Iterable[str], name: str, wanted: Wanted, binary: bool = False)
     if tables.is_json_document(first):
         raise UserError(f"{name} is one JSON value over the whole file. Give JSON lines: one object on each line.")
     if trees.is_tree(first):
-        if wanted.sides == 2 or wanted.texts or wanted.label:
+        if wanted.sides == 2 or wanted.texts or wanted.label or wanted.kept:
             raise UserError(f"{name} holds trees, which have no columns and no pairs. Give a table instead.")
         return _from_trees(everything, name, binary)
     return _from_table(list(everything), name, wanted)
