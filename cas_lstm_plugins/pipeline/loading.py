@@ -136,9 +136,13 @@ def load_language_model(folders: Sequence[ModelFolder], device: str, length_limi
     return LanguageModel(models, folders[0].vocabulary, folders[0].manifest["unit"], closed)
 
 
-def load_classifier(folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> Classifier:
+def classifier_of(folder: ModelFolder, models: Sequence[Any]) -> Classifier:
     from cas_lstm_plugins.pipeline.classifier import Classifier
 
-    manifest, models = folders[0].manifest, build_all(folders, device, length_limit)
+    manifest = folder.manifest
     tokenizer = Tokenizer(manifest["tokenizer"], manifest["cased"])
-    return Classifier(models, folders[0].vocabulary, tokenizer, manifest["labels"], manifest["sides"])
+    return Classifier(models, folder.vocabulary, tokenizer, manifest["labels"], manifest["sides"])
+
+
+def load_classifier(folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> Classifier:
+    return classifier_of(folders[0], build_all(folders, device, length_limit))

@@ -12,7 +12,7 @@ from cas_lstm_plugins.corpora.units import read_lm_lines
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from casctl import options, terminal
 
-_VIEWS = ("stack", "gates", "histograms", "rounds", "attention")
+_VIEWS = ("stack", "gates", "histograms", "rounds", "attention", "label")
 
 
 def _read(
@@ -37,7 +37,8 @@ def inspect(
     max_lines: Annotated[int, Option(min=1, help="The most lines to count in the histograms.")] = 1000,
     max_tokens: Annotated[int, Option(min=1, help="Lines are cut at this many tokens.")] = 120,
     view: Annotated[
-        list[str] | None, Option(metavar="|".join(_VIEWS), help="Only this. May be repeated.", show_default="all")
+        list[str] | None,
+        Option(metavar="NAME", help="Only this one of those above. May be repeated.", show_default="all"),
     ] = None,
     checkpoint: options.Checkpoint = "best",
     encoding: options.Encoding = "utf-8",
@@ -52,6 +53,8 @@ def inspect(
     rounds: the factor, from 0 to 2, by which each Mogrifier round scales the input or the state.
 
     attention: the source tokens that each target token looks at.
+
+    label: what a classifier of single texts makes of the sentence.
     """
     from cas_lstm_plugins.pipeline.model_folder import open_model
 
@@ -86,6 +89,8 @@ def inspect(
     if as_json:
         terminal.print_json({"views": views})
         return
+    for own in (own for own in views if own["view"] == "label"):
+        print(f"label: {own['label']} ({own['probabilities'][own['label']]:.2f})")
     if runs := [own for own in views if "brackets" in own]:
         terminal.note("The stack's best run, with \u27e8 at a push and \u27e9 at its pop:")
     for own in runs:

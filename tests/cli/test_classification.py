@@ -102,6 +102,31 @@ def test_classify_answers_every_line_whatever_the_batch(casctl, mood_run, tmp_pa
         model.classify([("a", "b")])
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        'Ticket;Review\n"a\tb";great\n\n007;awful\n',
+        '{"Ticket": "a\\tb", "Review": "great"}\n\n{"Ticket": "007", "Review": "awful"}\n',
+    ],
+)
+def test_classify_copies_the_columns_that_it_is_asked_for(casctl, mood_run, table):
+    words = ["classify", mood_run, "--keep-column", "ticket", "--keep-column", "2"]
+    rows = [line.split("\t")[:3] for line in casctl(*words, stdin=table.encode()).out.splitlines()]
+    assert rows == [["a b", "great", "Happy"], [""], ["007", "awful", "sad"]]
+    first = json.loads(casctl(*words, "--json", stdin=table.encode()).out.splitlines()[0])
+    assert first["columns"] == {"ticket": "a\tb", "2": "great"}
+    assert "no columns 'id'" in casctl(*words, "--keep-column", "id", stdin=table.encode(), status=1).err
+
+
+def test_the_picture_has_the_label_of_the_whole_line(casctl, mood_run, tmp_path):
+    text = "the film was rather awful"
+    words = ["inspect", mood_run, "--text", text, "--max-tokens", 2]
+    label, gates, *_ = json.loads(casctl(*words, "--json").out)["views"]
+    assert label["probabilities"] == pytest.approx(cas_lstm_plugins.load(mood_run).classify([text])[0].probabilities)
+    assert gates["tokens"] == ["the", "film"]
+    assert casctl(*words, "--view", "label", "-o", tmp_path / "a.png").out.startswith("label: sad (")
+
+
 def test_pairs_with_frozen_vectors_through_stock_fairseq(casctl, tmp_path):
     draw = random.Random(1)
     for name, rare in (("train", "great"), ("dev_matched", "superb"), ("dev_mismatched", "unheard")):

@@ -11,6 +11,7 @@ View = Mapping[str, Any]
 _Span = tuple[float | None, float | None]  # of a colour scale; None follows the values
 _CELL, _LETTER = 0.2, 0.085  # inches
 _LONGEST_LABEL = 20
+_MOST_LABELS = 5  # of a classifier
 _TALL = 30  # tokens, above which the foot of a picture is too far from its top to label both
 _HISTOGRAMS = {
     "gate": "vertical gate g",
@@ -118,6 +119,19 @@ def _draw_attention(figure: Any, view: View, label: Label) -> None:
     _tokens_along(axes, _short(view["tokens"], label))
 
 
+def _likeliest(view: View) -> list[str]:
+    return sorted(view["probabilities"], key=view["probabilities"].get, reverse=True)[:_MOST_LABELS]
+
+
+def _draw_label(figure: Any, view: View, label: Label) -> None:
+    axes, names = figure.subplots(), _likeliest(view)
+    bars = axes.barh(range(len(names)), [view["probabilities"][name] for name in names])
+    axes.bar_label(bars, fmt="%.2f", padding=3)
+    axes.set_yticks(range(len(names)), _short(names, label))
+    axes.set(xlim=(0, 1.08), ylim=(len(names) - 0.5, -0.5), xlabel="probability")
+    axes.set_title(f"Predicted label: {label(view['label'])}", loc="left")
+
+
 def _room(tokens: Sequence[str]) -> float:
     """For these labels side by side. East Asian letters are twice as wide."""
     return _LETTER * min(
@@ -128,6 +142,8 @@ def _room(tokens: Sequence[str]) -> float:
 def _height(view: View) -> float:
     if view["view"] == "histograms":
         return 2.0
+    if view["view"] == "label":
+        return _CELL * len(_likeliest(view)) + 0.9
     if view["view"] == "stack":
         rows = _stack_heights(view) + [_room(view["tokens"]) / _CELL] * (len(view["tokens"]) > _TALL)
     else:
@@ -136,6 +152,7 @@ def _height(view: View) -> float:
 
 
 _DRAW = {
+    "label": _draw_label,
     "stack": _draw_stack,
     "gates": _draw_by_token,
     "rounds": _draw_by_token,
@@ -145,7 +162,7 @@ _DRAW = {
 
 
 def draw_views(views: Sequence[View], path: Path) -> None:
-    texts = [token for view in views for key in ("tokens", "target") for token in view.get(key, ())]
+    texts = [token for view in views for key in ("tokens", "target", "probabilities") for token in view.get(key, ())]
     columns = max(len(view.get("tokens", ())) for view in views)
     heights = [_height(view) for view in views]
     with canvas(path, (max(7.5, _CELL * columns + 3), sum(heights)), [*texts, "\u2026"]) as (figure, label):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from cas_lstm_plugins.nn.stack import RecurrentStack
+from cas_lstm_plugins.nn.tracing import LayerTrace, trace
 from cas_lstm_plugins.ops.recurrent import State
 
 
@@ -26,6 +27,20 @@ class Part:
     @property
     def backwards(self) -> bool:
         return ".directions.1" in self.path
+
+    @functools.cached_property
+    def given(self) -> Tensor:
+        return torch.cat(self.pieces)
+
+    @functools.cached_property
+    def layers(self) -> Sequence[LayerTrace]:
+        """A recurrent stack's gates and rounds."""
+        return trace(self.module, self.given, self.states) if self.states else ()
+
+    @property
+    def heads(self) -> Sequence[Tensor]:
+        """A stack's actions [T, ...] for each head."""
+        return () if self.states else self.given.unflatten(1, (-1, *self.module.action_shape)).unbind(1)
 
     def name(self, has_sides: bool, *more: str) -> str:
         """Such as "encoder, layer 3"."""
