@@ -85,13 +85,31 @@ def read_segments(path: Path, encoding: str = "utf-8", titles: bool = False) -> 
     return itertools.chain.from_iterable(read_segment_blocks(path, encoding, titles))
 
 
+def noting_no_breaks(lines: Iterable[str], path: Path) -> Iterator[str]:
+    """The same lines, with a warning at the first no-break space, which looks like any other and is not."""
+    rest = iter(lines)
+    for number, line in enumerate(rest, 1):
+        if "\u00a0" in line:
+            logger.warning("%s, line %d: a no-break space is kept, and does not part words.", name_of(path), number)
+            yield from itertools.chain([line], rest)
+        else:
+            yield line
+
+
 def read_pairs(
-    source: Path, target: Path, encoding: str = "utf-8", allow_empty: bool = False, titles: bool = False
+    source: Path,
+    target: Path,
+    encoding: str = "utf-8",
+    allow_empty: bool = False,
+    titles: bool = False,
+    note_no_breaks: bool = False,
 ) -> Iterator[tuple[str, str]]:
     """The segments of two files side by side. Raises if they are empty, or once it is clear that the counts differ."""
     if source == target == STDIN:
         raise UserError("Only one side can come from standard input. Name a file for the other.")
-    sides = read_segments(source, encoding, titles), read_segments(target, encoding, titles)
+    sides = [read_segments(path, encoding, titles) for path in (source, target)]
+    if note_no_breaks:
+        sides = list(map(noting_no_breaks, sides, (source, target)))
     count = 0
     for left, right in itertools.zip_longest(*sides):
         if left is None or right is None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from cas_lstm_plugins.corpora.segments import read_segment_blocks
+from cas_lstm_plugins.corpora.segments import noting_no_breaks, read_segment_blocks
 from cas_lstm_plugins.corpora.subwords import Subwords, tidy
 from cas_lstm_plugins.corpora.symbols import Symbols
 from cas_lstm_plugins.corpora.text import name_of, read_byte_blocks
@@ -45,13 +45,10 @@ def read_lm_blocks(path: Path, unit: str, encoding: str = "utf-8") -> Iterator[l
 
 def read_lm_lines(path: Path, unit: str, encoding: str = "utf-8") -> Iterator[str]:
     """Warns of what is hard to see in a file, and changes a perplexity all the same."""
-    number = filled = no_break = 0
-    for number, line in enumerate(itertools.chain.from_iterable(read_lm_blocks(path, unit, encoding)), 1):
+    lines, number, filled = itertools.chain.from_iterable(read_lm_blocks(path, unit, encoding)), 0, 0
+    for number, line in enumerate(lines if unit == "byte" else noting_no_breaks(lines, path), 1):
         filled = number if line.strip() else filled
-        no_break = no_break or number * ("\u00a0" in line)
         yield line
-    if no_break and unit in ("word", "char"):
-        logger.warning("%s, line %d: a no-break space is kept, and does not part words.", name_of(path), no_break)
     if 0 < filled < number and unit != "byte":
         logger.warning("%s is blank after line %d. Each blank line counts as one token.", name_of(path), filled)
 

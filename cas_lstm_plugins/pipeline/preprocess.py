@@ -132,9 +132,10 @@ def _select(
     protocol: protocols.Protocol | None,
     prepare: protocols.Prepare,
 ) -> protocols.Selection:
-    titles = bool(protocol and protocol.titles)
+    titles, keeps_no_breaks = bool(protocol and protocol.titles), "\u00a0" in prepare("a\u00a0b", 0)
     pairs: dict[str, Iterable[Pair]] = {
-        name: read_pairs(*paths, options.encoding, titles=titles) for name, paths in splits.items()
+        name: read_pairs(*paths, options.encoding, titles=titles, note_no_breaks=keeps_no_breaks)
+        for name, paths in splits.items()
     }
     pairs = holding_out.with_tails(pairs, options.valid_size, options.test_size)
     if not protocol:
@@ -178,8 +179,6 @@ def preprocess_translation(
         sample, characters = subwords.sample_lines(lines, options.subword_sample, options.seed)
         if not sample:
             raise UserError(f"{no_pairs}: each is blank on one side, or far too long. Put one sentence on each line.")
-        if "\u00a0" in characters:
-            logger.warning("The training text has no-break spaces, which are kept and do not part words.")
         if not model:
             announce("Learning subwords")
             model = Subwords.train(sample, characters, options.vocab_size or VOCAB_SIZE, options.subword_algorithm)

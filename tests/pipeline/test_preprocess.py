@@ -21,7 +21,7 @@ def as_fairseq_reads(folder, split, language):
     return [dictionary.string(row, "sentencepiece") for row in rows]
 
 
-def test_only_training_pairs_are_dropped_and_fairseq_reads_the_rest_back(corpus, write_pairs, tmp_path):
+def test_only_training_pairs_are_dropped_and_fairseq_reads_the_rest_back(corpus, write_pairs, tmp_path, caplog):
     good = list(read_pairs(*corpus["train"]))
     files = write_pairs(tmp_path / "all", [*FAULTY, ODD, *good])
     report = preprocess_translation({"train": files, "valid": files}, tmp_path / "out", Options(max_length=50))[
@@ -29,6 +29,7 @@ def test_only_training_pairs_are_dropped_and_fairseq_reads_the_rest_back(corpus,
     ]
     lines = {reason: dropped["first_lines"] for reason, dropped in report["train"]["dropped"].items()}
     assert lines == {"empty": [1, 4], "too_long": [2], "ratio": [3]}
+    assert all(f"{path}, line 5: a no-break space" in caplog.text for path in files)
     assert (report["train"]["kept"], report["valid"]["kept"]) == (1501, 1505)
     stored = list(zip(*(as_fairseq_reads(tmp_path / "out", "train", side) for side in ("de", "en")), strict=True))
     assert stored == [(ODD[0].replace("\t", " ").replace("\u2028", " "), ODD[1]), *good]
