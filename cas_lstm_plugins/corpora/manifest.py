@@ -1,6 +1,7 @@
 """The JSON file that says what a folder of ours is."""
 
 import json
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,11 @@ def write_manifest(folder: Path, kind: str, contents: Manifest) -> Manifest:
 def common_part(manifest: Manifest) -> Manifest:
     """What a run takes over from its data, and an export from its run."""
     return {key: manifest[key] for key in sorted(_COMMON[manifest["task"]] | (_OPTIONAL & manifest.keys()))}
+
+
+def partial_in(records: Iterable[Mapping[str, Any]]) -> list[str]:
+    """The reasons, once each, why the text behind these manifests or evaluations is not a whole corpus."""
+    return list(dict.fromkeys(reason for record in records for reason in record.get("partial", ())))
 
 
 def read_manifest(folder: Path, *kinds: str) -> Manifest:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cas_lstm_plugins.corpora.labelled import stored
-from cas_lstm_plugins.corpora.manifest import FORMAT_VERSION, read_manifest
+from cas_lstm_plugins.corpora.manifest import FORMAT_VERSION, partial_in, read_manifest
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import sha256, whole_file
 from cas_lstm_plugins.pipeline import data_folder, run_folder, splits
@@ -31,8 +31,7 @@ def names_in(run: Path) -> list[str]:
     return sorted(path.stem for path in (run / run_folder.EVALUATIONS).glob("*.json") if path.stem != SCRATCH)
 
 
-def read(run: Path, name: str) -> Record | None:
-    """None if there is none, or if the run has trained since."""
+def _stored(run: Path, name: str) -> Record | None:
     if not (path := _path(run, name)).exists():
         return None
     try:
@@ -42,6 +41,13 @@ def read(run: Path, name: str) -> Record | None:
         usable = False
     if not usable:
         raise UserError(f"{path} is damaged, or from a later release. Remove it, and it is made again.")
+    return record
+
+
+def read(run: Path, name: str) -> Record | None:
+    """None if there is none, or if the run has trained since."""
+    if not (record := _stored(run, name)):
+        return None
     return record if record["weights"] == sha256(run_folder.checkpoint_path(run, record["checkpoint"])) else None
 
 
@@ -61,26 +67,32 @@ def _text_hash(model: ModelFolder, folder: Path, split: str) -> str:
 
 def partial_text(model: ModelFolder, data: Path | None) -> list[str]:
     """Why the text that a model was trained on, or the data that it is evaluated on, is not a whole corpus."""
-    manifests = [model.manifest, *([read_manifest(data, "data")] if data else [])]
-    return list(dict.fromkeys(reason for manifest in manifests for reason in manifest.get("partial", ())))
+    return partial_in([model.manifest, *([read_manifest(data, "data")] if data else [])])
 
 
-def evaluate(run: Path, name: str | None, method: Method, checkpoint: str, announce: Callable[[str], None]) -> Record:
-    """Evaluates on a stored split, unless the run holds just that. With no name, any under the split's will do."""
+def evaluate(run: Path, name: str, method: Method, checkpoint: str, announce: Callable[[str], None]) -> Record:
+    """Evaluates on a stored split, unless the run holds just that."""
     model = open_model(run, checkpoint)
     folder, split = splits.find(model, method.request.split, method.request.data)
-    asked = {"checkpoint": checkpoint, "text": _text_hash(model, folder, split)}
-    wanted: Record = asked | {"method": _described(method)}
-    if (kept := read(run, name or split)) and (name is None or wanted.items() <= kept.items()):
+    wanted: Record = {"checkpoint": checkpoint, "weights": sha256(model.weights)}
+    wanted |= {"text": _text_hash(model, folder, split), "method": _described(method)}
+    if (kept := _stored(run, name)) and wanted.items() <= kept.items():
         return kept
     announce(f"Evaluating {run}")
-    weights, request = sha256(model.weights), dataclasses.replace(method.request, split=split)
+    request = dataclasses.replace(method.request, split=split)
     figures, translations = measure(
         [model], dataclasses.replace(method, request=request), lambda own: announce(f"{run}: {own}")
     )
     references = [line for _, line in splits.split_pairs(model, split, request.data)[1]] if translations else []
-    record = {"format_version": FORMAT_VERSION, **wanted, "weights": weights, "figures": figures}
+    record = {"format_version": FORMAT_VERSION, **wanted, "figures": figures}
     record |= {"translations": translations, "references": references, "partial": partial_text(model, request.data)}
-    with whole_file(_path(run, name or split)) as file:
+    with whole_file(_path(run, name)) as file:
         file.write(json.dumps(record, ensure_ascii=False) + "\n")
     return record
+
+
+def ensure_default(run: Path, announce: Callable[[str], None]) -> None:
+    """Evaluates on the default split, unless the run holds any evaluation under that split's name."""
+    _, split = splits.find(open_model(run), None, None)
+    if not read(run, split):
+        evaluate(run, split, Method(), "best", announce)

@@ -11,7 +11,6 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import whole_file
 from cas_lstm_plugins.pipeline.experiments import evaluations, results, sweep_folder
 from cas_lstm_plugins.pipeline.experiments.compare import saved_result
-from cas_lstm_plugins.pipeline.measuring import Method
 
 Section = dict[str, Any]
 FILES = ("results.md", "results.json")
@@ -72,9 +71,9 @@ def _section(folder: Path, sweep: Manifest, published: Section, announce: Callab
     section: Section = {"name": folder.absolute().name, "command": sweep.get("command"), "tables": [], "notes": []}
     if not sweep_folder.is_finished(sweep):
         return section | {"notes": ["This sweep has not finished, and is left out."]}
-    runs = sweep_folder.runs_in(folder, with_trials=True)
+    runs = [folder / name for name in sweep_folder.usable_runs(folder, sweep, list(sweep["models"]), with_trials=True)]
     for run in () if set.intersection(*_held(runs)) else runs:
-        evaluations.evaluate(run, None, Method(), "best", announce)
+        evaluations.ensure_default(run, announce)
     seeds = {model: sweep_folder.trained_seeds(sweep, model) for model in sweep["models"]}
     names, found = set.intersection(*_held(runs)), []
     notes = sweep_folder.divergence_note(sweep, list(seeds))

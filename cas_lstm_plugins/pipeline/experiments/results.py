@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cas_lstm_plugins.analysis import comparison
-from cas_lstm_plugins.corpora.manifest import Manifest, read_manifest
+from cas_lstm_plugins.corpora.manifest import Manifest, partial_in, read_manifest
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline import run_folder
 from cas_lstm_plugins.pipeline.experiments.evaluations import Record
@@ -101,8 +101,7 @@ def summarise(groups: Groups, metric: str) -> list[Summary]:
 def cautions(groups: Groups) -> Iterator[str]:
     """What a reader must know before trusting the figures."""
     everything = [result for results in groups.values() for result in results]
-    marked = (own for result in everything for own in (result.manifest, result.record))
-    if partial := dict.fromkeys(reason for own in marked for reason in own.get("partial", ())):
+    if partial := partial_in(own for result in everything for own in (result.manifest, result.record)):
         yield f"PARTIAL DATA ({'; '.join(partial)}). These figures do not compare with published ones."
     if (fewest := min(map(len, groups.values()))) < _FEWEST_SEEDS:
         yield f"Too few seeds: {fewest} cannot show how much runs vary. Train at least {_FEWEST_SEEDS} of each model."

@@ -42,6 +42,13 @@ def trained_seeds(sweep: Manifest, model: str) -> list[str]:
     return [name for name in seed_names(model, sweep["seeds"]) if name not in diverged]
 
 
+def usable_runs(folder: Path, sweep: Manifest, models: list[str], with_trials: bool) -> list[str]:
+    """The names of these models' trained seeds, and of their chosen trials if those have been kept."""
+    seeds = [name for model in models for name in trained_seeds(sweep, model)]
+    trials = [name for model in models if with_trials and (name := chosen_trial(sweep, model))]
+    return seeds + [name for name in trials if (folder / name).is_dir()]
+
+
 def divergence_note(sweep: Manifest, models: list[str]) -> list[str]:
     names = ", ".join(name for model in models for name in diverged_seeds(sweep, model))
     return [f"Diverged and left out, which flatters the mean: {names}."] if names else []
@@ -78,7 +85,5 @@ def runs_in(path: Path, with_trials: bool = False) -> list[Path]:
         raise UserError(f"{path} holds several models. Name one, as in {path / models[0]}.")
     for note in divergence_note(manifest, models):
         logger.warning("%s", note)
-    names = [name for model in models for name in trained_seeds(manifest, model)]
-    trials = [name for model in models if with_trials and (name := chosen_trial(manifest, model))]
-    names += [name for name in trials if ((path.absolute().parent if one_model else path) / name).is_dir()]
+    names = usable_runs(path.absolute().parent if one_model else path, manifest, models, with_trials)
     return [path / (Path(name).name if one_model else name) for name in names]
