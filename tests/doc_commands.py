@@ -3,8 +3,6 @@
 Too slow for the test suite. Run it with the package installed; it exits with 1 if any block fails.
 """
 
-import csv
-import itertools
 import os
 import re
 import subprocess
@@ -12,12 +10,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from cas_lstm_plugins.corpora import verb_final
+from own_files import write_own_files
 
 ROOT = Path(__file__).resolve().parent.parent
 # These make folders that later pages use.
 FIRST = ["README", "translation", "language-modelling", "classification", "experiments"]
 TOO_LONG = ["results"]  # its commands' options are only parsed
+# The lines of those that the manual speaks of as the reader's own.
+FILES = {"train": 100, "valid": 4, "test": 4, "new": 20, "new-valid": 4, "news": 3, "big": 4}
+FILES |= dict.fromkeys(("other", "lines", "story", "prompts"), 2)
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # Each of these is applied to every command, in turn.
 SHORTER = [
@@ -51,19 +52,6 @@ PARSED_ONLY = [
 ]
 
 
-def write_files(folder):
-    """Those that the manual speaks of as the reader's own."""
-    pairs = verb_final.sentence_pairs()
-    sizes = {"train": 100, "valid": 4, "test": 4, "new": 20, "new-valid": 4, "news": 3, "big": 4}
-    for name, size in (sizes | dict.fromkeys(("other", "lines", "story", "prompts"), 2)).items():
-        german, english = zip(*itertools.islice(pairs, size), strict=True)
-        for ending, lines in (("de", german), ("en", english), ("txt", english)):
-            (folder / f"{name}.{ending}").write_text("\n".join(lines) + "\n", encoding="utf-8")
-    with (folder / "reviews.csv").open("w", encoding="utf-8", newline="") as file:
-        rows = ((text, "long" if text.count(" ") > 10 else "short") for _, text in itertools.islice(pairs, 100))
-        csv.writer(file).writerows([("text", "label"), *rows])
-
-
 def script(block, rules):
     commands = [re.sub(r"\s+#.*", "", line) for line in re.sub(r"\\\n\s*", "", block).splitlines()]
     for pattern, replacement in rules:
@@ -85,7 +73,7 @@ def main():
     pages.sort(key=lambda page: FIRST.index(page.stem) if page.stem in FIRST else len(FIRST))
     failed = False
     with tempfile.TemporaryDirectory() as folder:
-        write_files(Path(folder))
+        write_own_files(Path(folder), FILES, "reviews.csv", 100)
         for page in pages:
             print(page.relative_to(ROOT), flush=True)
             for program in programs(page):

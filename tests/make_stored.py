@@ -1,7 +1,5 @@
-"""Makes format-N.tar.xz and format-N.json for the current format, once. Run it with the package installed."""
+"""Makes stored/format-N.tar.xz and .json for the current format, once. Run it with the package installed."""
 
-import csv
-import itertools
 import json
 import os
 import shutil
@@ -11,7 +9,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from cas_lstm_plugins.corpora import verb_final
+from own_files import write_own_files
+
 from cas_lstm_plugins.corpora.manifest import FORMAT_VERSION
 
 PAIRS = "translation --train train.de train.en --valid valid.de valid.en --vocab-size 420"
@@ -50,16 +49,6 @@ def casctl(words):
     return subprocess.run(["casctl", *words.split()], stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def write_text():
-    pairs = verb_final.sentence_pairs()
-    for split, size in (("train", 200), ("valid", 4)):
-        for ending, lines in zip(("de", "en"), zip(*itertools.islice(pairs, size), strict=True), strict=True):
-            Path(f"{split}.{ending}").write_text("\n".join(lines) + "\n", encoding="utf-8")
-    with Path("train.csv").open("w", encoding="utf-8", newline="") as file:
-        rows = ((text, "long" if text.count(" ") > 10 else "short") for _, text in itertools.islice(pairs, 200))
-        csv.writer(file).writerows([("text", "label"), *rows])
-
-
 def make(family, preprocess, arch, flags, command):
     Path(family).mkdir()
     casctl(f"preprocess {preprocess} --out {family}/data")
@@ -74,12 +63,12 @@ def make(family, preprocess, arch, flags, command):
 
 
 def main():
-    stem = Path(__file__).resolve().with_name(f"format-{FORMAT_VERSION}")
+    stem = Path(__file__).resolve().parent / "stored" / f"format-{FORMAT_VERSION}"
     if stem.with_suffix(".json").exists():
         sys.exit(f"{stem}.json exists, and must stay as it is. Raise FORMAT_VERSION for a new format.")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        write_text()
+        write_own_files(Path(), {"train": 200, "valid": 4}, "train.csv", 200)
         recorded = {family: make(family, *settings) for family, settings in FAMILIES.items()}
         with tarfile.open(stem.with_suffix(".tar.xz"), "w:xz") as archive:
             for name in ("valid.de", "valid.en", *FAMILIES):
