@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,7 +22,7 @@ def _line(result: "Classified", kept: dict[str, str], as_json: bool) -> str:
     if as_json:
         return json.dumps(({"columns": kept} if kept else {}) | dataclasses.asdict(result), ensure_ascii=False)
     shares = (f"{label}={share:.6f}" for label, share in result.probabilities.items())
-    return "\t".join([*(" ".join(cell.split()) for cell in kept.values()), result.label, *shares])
+    return "\t".join([*(re.sub(r"[\t\r\n]", " ", cell) for cell in kept.values()), result.label, *shares])
 
 
 def classify(

@@ -108,6 +108,14 @@ def test_every_row_to_classify_keeps_its_place(tmp_path, caplog, name, text, tex
     assert warning in caplog.text and bool(warning) == bool(caplog.text)
 
 
+def test_a_kept_column_is_never_guessed_to_be_text():
+    table = ["ticket,description", "A1,good film"]
+    [example] = parse(table, "a", Wanted(needs_label=False, sides=1, kept=["ticket"])).examples
+    assert (example.texts, example.kept) == (("good film",), ("A1",))
+    with pytest.raises(UserError, match="not clear which columns"):
+        parse(table, "a", Wanted(needs_label=False, sides=2, kept=["ticket"]))
+
+
 def test_json_lines_and_the_spellings_of_a_label():
     labels = [1, "1", 1.0, True, " Positive ", "positive", "positive", None]
     examples = parse([json.dumps({"id": 3, "Text": "a", "label": own}) for own in labels], "file", Wanted()).examples

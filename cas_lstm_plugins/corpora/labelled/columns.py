@@ -78,7 +78,8 @@ def choose(header: Sequence[str], wanted: Wanted, name: str, named: bool = True)
         pairs = [[keys.index(side) for side in pair] for pair in _PAIRS if all(keys.count(side) == 1 for side in pair)]
         single = [n for n in _known(keys, _TEXTS) if n not in labels]
         texts = pairs[0] if pairs and wanted.sides != 1 else single if len(single) == 1 else []
-    others = [n for n, own in enumerate(keys) if n not in (*texts, *labels) and own not in _NUMBERING]
+    kept = [_given(column, header, name) for column in wanted.kept]
+    others = [n for n, own in enumerate(keys) if n not in (*texts, *labels, *kept) and own not in _NUMBERING]
     if not texts and (len(labels) == 1 or not wanted.needs_label) and len(others) == (wanted.sides or 1):
         texts, others = others, []
     if texts and not labels and len(others) == 1:
@@ -94,4 +95,4 @@ def choose(header: Sequence[str], wanted: Wanted, name: str, named: bool = True)
         raise UserError(f"{name}: each row must give {need}, not {len(texts)}. Choose with --text-column.")
     if wanted.needs_label and labels[0] in texts:
         raise UserError(f"{name}: column {labels[0] + 1} cannot be both text and label. Change --label-column.")
-    return Columns(texts, labels[0] if wanted.needs_label else None, [_given(own, header, name) for own in wanted.kept])
+    return Columns(texts, labels[0] if wanted.needs_label else None, kept)
