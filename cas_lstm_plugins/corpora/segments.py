@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cas_lstm_plugins.corpora.text import STDIN, name_of, read_blocks
+from cas_lstm_plugins.corpora.text import NO_BREAK_SPACES, STDIN, name_of, read_blocks
 from cas_lstm_plugins.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -17,6 +17,7 @@ _SGML_START = re.compile(r"\s*<(\?xml|!doctype\s+mteval|mteval|srcset|refset|tst
 _TAGGED_START = re.compile(r"\s*<(url>[^<]*</url>|doc\s+docid=[^>]*>)\s*$", re.IGNORECASE)
 _TALK_TAG = re.compile(r"\s*</?(doc|url|keywords|speaker|talkid|title|description|reviewer|translator)\b[^>]*>")
 _TITLE_TAG = re.compile(r"</?(title|description)>")
+_NO_BREAK = re.compile(f"[{NO_BREAK_SPACES}]")
 _SIDE_TAG = re.compile(r"<(src|ref)[\s>]")
 _SEG_TAG = re.compile(r"(</?seg(?:\s[^<>]*)?/?>)", re.IGNORECASE)
 # Only with the semicolon: these files hold bare ampersands, as in "R&D", so no XML parser reads them.
@@ -57,10 +58,24 @@ def _sgml_blocks(name: str, blocks: Iterable[list[str]]) -> Iterator[list[str]]:
         raise UserError(f"{name} is XML or SGML with no <seg> elements. Give plain text, one sentence a line.")
 
 
-def read_segment_blocks(path: Path, encoding: str = "utf-8", titles: bool = False) -> Iterator[list[str]]:
+def _noting_no_breaks(name: str, blocks: Iterator[list[str]]) -> Iterator[list[str]]:
+    done = 0
+    for block in blocks:
+        if number := next((n for n, line in enumerate(block, done + 1) if _NO_BREAK.search(line)), 0):
+            logger.warning("%s, line %d: a no-break space is kept, and does not part words.", name, number)
+            yield from itertools.chain([block], blocks)
+            return
+        done += len(block)
+        yield block
+
+
+def read_segment_blocks(
+    path: Path, encoding: str = "utf-8", titles: bool = False, note_no_breaks: bool = False
+) -> Iterator[list[str]]:
     """`read_blocks`, with the markup taken out if the first line that has text shows any.
 
-    With `titles`, the titles and descriptions of IWSLT's talks are text.
+    With `titles`, the titles and descriptions of IWSLT's talks are text. With `note_no_breaks`, the first no-break
+    space draws a warning: it looks like any other, and is not.
     """
     blocks, head, first = read_blocks(path, encoding), [], ""
     for block in blocks:
@@ -68,6 +83,8 @@ def read_segment_blocks(path: Path, encoding: str = "utf-8", titles: bool = Fals
         if first := next((line for line in block if line.strip()), ""):
             break
     everything: Iterator[list[str]] = itertools.chain(head, blocks)
+    if note_no_breaks:
+        everything = _noting_no_breaks(name_of(path), everything)
     if _SGML_START.match(first):
         yield from _sgml_blocks(name_of(path), everything)
     elif _TAGGED_START.match(first):
@@ -80,20 +97,11 @@ def read_segment_blocks(path: Path, encoding: str = "utf-8", titles: bool = Fals
         yield from everything
 
 
-def read_segments(path: Path, encoding: str = "utf-8", titles: bool = False) -> Iterator[str]:
+def read_segments(
+    path: Path, encoding: str = "utf-8", titles: bool = False, note_no_breaks: bool = False
+) -> Iterator[str]:
     """`read_segment_blocks`, a segment at a time."""
-    return itertools.chain.from_iterable(read_segment_blocks(path, encoding, titles))
-
-
-def noting_no_breaks(lines: Iterable[str], path: Path) -> Iterator[str]:
-    """The same lines, with a warning at the first no-break space, which looks like any other and is not."""
-    rest = iter(lines)
-    for number, line in enumerate(rest, 1):
-        if "\u00a0" in line:
-            logger.warning("%s, line %d: a no-break space is kept, and does not part words.", name_of(path), number)
-            yield from itertools.chain([line], rest)
-        else:
-            yield line
+    return itertools.chain.from_iterable(read_segment_blocks(path, encoding, titles, note_no_breaks))
 
 
 def read_pairs(
@@ -107,9 +115,7 @@ def read_pairs(
     """The segments of two files side by side. Raises if they are empty, or once it is clear that the counts differ."""
     if source == target == STDIN:
         raise UserError("Only one side can come from standard input. Name a file for the other.")
-    sides = [read_segments(path, encoding, titles) for path in (source, target)]
-    if note_no_breaks:
-        sides = list(map(noting_no_breaks, sides, (source, target)))
+    sides = [read_segments(path, encoding, titles, note_no_breaks) for path in (source, target)]
     count = 0
     for left, right in itertools.zip_longest(*sides):
         if left is None or right is None:

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from pathlib import Path
 
+from cas_lstm_plugins.corpora.text import NO_BREAK_SPACES
 from cas_lstm_plugins.errors import UserError, unknown_choice
 
 logger = logging.getLogger(__name__)
@@ -22,9 +23,9 @@ ALGORITHMS = ("bpe", "unigram")
 _MOST_PIECES = 10_000_000  # SentencePiece counts in 32 bits
 _LONGEST_SAMPLE_LINE = 4192  # bytes; SentencePiece skips longer ones
 WORD_START = "\u2581"
-# No-break spaces belong to their word. The two block characters are SentencePiece's own markers.
-_SPACES = re.compile(r"(?:[^\S\u00a0\u2007\u202f]|\x00)+")
-_SPACES_AND_MARKERS = re.compile(r"(?:[^\S\u00a0\u2007\u202f]|[\x00\u2581\u2585])+")
+_SPACES = re.compile(rf"(?:[^\S{NO_BREAK_SPACES}]|\x00)+")
+# The two block characters are SentencePiece's own markers.
+_SPACES_AND_MARKERS = re.compile(rf"(?:[^\S{NO_BREAK_SPACES}]|[\x00\u2581\u2585])+")
 
 
 def check_algorithm(name: str) -> None:

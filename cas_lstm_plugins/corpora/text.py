@@ -19,6 +19,7 @@ from cas_lstm_plugins.errors import UserError
 logger = logging.getLogger(__name__)
 
 STDIN = Path("-")
+NO_BREAK_SPACES = "\u00a0\u2007\u202f"  # they belong to their word
 MAX_LINE_BYTES = 1_000_000
 _CHUNK = 1 << 16
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {

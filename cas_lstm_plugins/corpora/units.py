@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from cas_lstm_plugins.corpora.segments import noting_no_breaks, read_segment_blocks
+from cas_lstm_plugins.corpora.segments import read_segment_blocks
 from cas_lstm_plugins.corpora.subwords import Subwords, tidy
 from cas_lstm_plugins.corpora.symbols import Symbols
 from cas_lstm_plugins.corpora.text import name_of, read_byte_blocks
@@ -36,17 +36,17 @@ def _joined(blocks: Iterator[list[str]], name: str) -> Iterator[list[str]]:
         yield [line.replace(" ", "").replace("_", " ") for line in block]
 
 
-def read_lm_blocks(path: Path, unit: str, encoding: str = "utf-8") -> Iterator[list[str]]:
+def read_lm_blocks(path: Path, unit: str, encoding: str = "utf-8", note_no_breaks: bool = False) -> Iterator[list[str]]:
     if unit == "byte" and encoding != "utf-8":
         raise UserError("A byte-level model takes every byte as it is. Leave out --encoding.")
-    blocks = read_byte_blocks(path) if unit == "byte" else read_segment_blocks(path, encoding)
+    blocks = read_byte_blocks(path) if unit == "byte" else read_segment_blocks(path, encoding, False, note_no_breaks)
     return _joined(blocks, name_of(path)) if unit == "char" else blocks
 
 
 def read_lm_lines(path: Path, unit: str, encoding: str = "utf-8") -> Iterator[str]:
     """Warns of what is hard to see in a file, and changes a perplexity all the same."""
-    lines, number, filled = itertools.chain.from_iterable(read_lm_blocks(path, unit, encoding)), 0, 0
-    for number, line in enumerate(lines if unit == "byte" else noting_no_breaks(lines, path), 1):
+    blocks, number, filled = read_lm_blocks(path, unit, encoding, note_no_breaks=True), 0, 0
+    for number, line in enumerate(itertools.chain.from_iterable(blocks), 1):
         filled = number if line.strip() else filled
         yield line
     if 0 < filled < number and unit != "byte":

@@ -152,3 +152,11 @@ def test_what_cannot_be_seen_in_lm_text_is_kept_and_named(saved, caplog):
     assert list(read_lm_lines(saved("a\n\nb\n"), "word")) == ["a", "", "b"] and not caplog.text
     assert list(read_lm_lines(saved("a\nb\u00a0c\n\n"), "word")) == ["a", "b\u00a0c", ""]
     assert "line 2: a no-break space" in caplog.text and "blank after line 2" in caplog.text
+
+
+@pytest.mark.parametrize("space", "\u00a0\u2007\u202f")
+def test_the_first_no_break_space_is_named_by_its_line_in_the_file(saved, caplog, space):
+    path = saved(f"<srcset>\n<seg>a</seg>\n<seg>b{space}!</seg>\n<seg>c{space}?</seg>\n</srcset>\n")
+    assert list(read_segments(path, note_no_breaks=True)) == ["a", f"b{space}!", f"c{space}?"]
+    [warning] = caplog.messages
+    assert "line 3: a no-break space" in warning
