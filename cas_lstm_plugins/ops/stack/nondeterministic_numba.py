@@ -19,7 +19,7 @@ _helper = numba.njit(**OPTIONS)
 _inlined = numba.njit(forceinline=True, **OPTIONS)
 Layout = tuple[int, int, int, int]  # Q, G, and the distances between rows and between blocks of `work`
 Rows = tuple[int, int, int, int]  # of a column: where the first starts, the distance to the next, how many, how long
-Factors = tuple[int, int]  # in `work`: where that of the first row for state 0 is, and the distance to the next row's
+_Factors = tuple[int, int]  # in `work`: where that of the first row for state 0 is, and the distance to the next row's
 
 
 @_helper
@@ -32,7 +32,7 @@ def _layout(moves: Array, steps: int) -> Layout:
 
 
 @_inlined
-def _add_rows(cells: Array, rows: Rows, work: Array, target: int, factors: Factors, layout: Layout) -> None:
+def _add_rows(cells: Array, rows: Rows, work: Array, target: int, factors: _Factors, layout: Layout) -> None:
     """Add to each state's row of the block at `target` the sum of `rows`, each times its factor for that state."""
     (source, distance, count, width), (first, step), (states, _, stride, _) = rows, factors, layout
     for r in range(0, states, 3):
@@ -51,7 +51,7 @@ def _add_rows(cells: Array, rows: Rows, work: Array, target: int, factors: Facto
 
 @_inlined
 def _pull_back(
-    cells: Array, d_cells: Array, rows: Rows, work: Array, d_work: Array, target: int, factors: Factors, layout: Layout
+    cells: Array, d_cells: Array, rows: Rows, work: Array, d_work: Array, target: int, factors: _Factors, layout: Layout
 ) -> None:
     """The backward pass of `_add_rows`. It adds to the gradient of the rows, and sets that of the factors."""
     (source, distance, count, width), (first, step), (states, _, stride, _) = rows, factors, layout
@@ -97,7 +97,7 @@ def _begin_step(cells: Array, last: Rows, moves: Array, work: Array, layout: Lay
 
 
 @_inlined
-def _uncovered(columns: Array, k: int, y: int, layout: Layout) -> tuple[Rows, Factors]:
+def _uncovered(columns: Array, k: int, y: int, layout: Layout) -> tuple[Rows, _Factors]:
     """The rows of column k that end in symbol y, and the weights of pushing on them what this step pops."""
     states, symbols, _, block = layout
     size = states * symbols

@@ -13,7 +13,7 @@ from cas_lstm_plugins.pipeline.evaluation import Request
 from cas_lstm_plugins.pipeline.experiments import evaluations, results, sweep_folder
 from cas_lstm_plugins.pipeline.measuring import Method
 
-Points = Mapping[int, float]
+_Points = Mapping[int, float]
 _UNITS = {"loss": "loss (bits)", "bleu": "BLEU", "accuracy": "accuracy (%)"}
 _NOT_FIGURES = ("event", "updates", "epoch", "epochs_done", "split")
 
@@ -32,7 +32,7 @@ def _groups(paths: Sequence[Path]) -> dict[str, list[Path]]:
     return dict(zip(unique, alike.values(), strict=True))
 
 
-def _curves(paths: Sequence[Path], points_of: Callable[[Path], Points]) -> list[dict[str, Any]]:
+def _curves(paths: Sequence[Path], points_of: Callable[[Path], _Points]) -> list[dict[str, Any]]:
     """A group's curve ends where its shortest run does, so that every point is of the same seeds."""
     curves = []
     for name, runs in _groups(paths).items():
@@ -48,7 +48,7 @@ def _curves(paths: Sequence[Path], points_of: Callable[[Path], Points]) -> list[
 def learning_curves(paths: Sequence[Path], metric: str, training: bool) -> dict[str, Any]:
     kind = "training" if training else "validation"
 
-    def points_of(run: Path) -> Points:
+    def points_of(run: Path) -> _Points:
         events = [own for own in run_folder.read_metrics(run) if own["event"] == ("train" if training else "valid")]
         events = [own for own in events if own.get("split") == events[0].get("split")]
         if not events:
@@ -67,7 +67,7 @@ def learning_curves(paths: Sequence[Path], metric: str, training: bool) -> dict[
 
 
 def length_curves(paths: Sequence[Path], split: str | None, announce: Callable[[str], None]) -> dict[str, Any]:
-    def points_of(run: Path) -> Points:
+    def points_of(run: Path) -> _Points:
         if not read_manifest(run, "run").get("cfl"):
             raise UserError(f"{run} is not a model of a context-free task. Leave out --by-length.")
         record = evaluations.evaluate(run, evaluations.SCRATCH, Method(Request(split)), "best", announce)

@@ -12,7 +12,7 @@ from cas_lstm_plugins.files import whole_file
 from cas_lstm_plugins.pipeline.experiments import evaluations, results, sweep_folder
 from cas_lstm_plugins.pipeline.experiments.compare import saved_result
 
-Section = dict[str, Any]
+_Section = dict[str, Any]
 FILES = ("results.md", "results.json")
 
 
@@ -39,7 +39,7 @@ def _read_published(path: Path) -> dict[str, Any]:
     return published
 
 
-def _tables(folder: Path, sweep: Manifest, name: str, groups: results.Groups, published: Section) -> list[Section]:
+def _tables(folder: Path, sweep: Manifest, name: str, groups: results.Groups, published: _Section) -> list[_Section]:
     baseline, found = next(iter(groups.values())), []
     trials = {model: sweep_folder.chosen_trial(sweep, model) for model in groups}
     chosen = {
@@ -67,8 +67,8 @@ def _held(runs: Sequence[Path]) -> list[set[str]]:
     return [set(evaluations.names_in(run)) for run in runs]
 
 
-def _section(folder: Path, sweep: Manifest, published: Section, announce: Callable[[str], None]) -> Section:
-    section: Section = {"name": folder.absolute().name, "command": sweep.get("command"), "tables": [], "notes": []}
+def _section(folder: Path, sweep: Manifest, published: _Section, announce: Callable[[str], None]) -> _Section:
+    section: _Section = {"name": folder.absolute().name, "command": sweep.get("command"), "tables": [], "notes": []}
     if not sweep_folder.is_finished(sweep):
         return section | {"notes": ["This sweep has not finished, and is left out."]}
     runs = [folder / name for name in sweep_folder.usable_runs(folder, sweep, list(sweep["models"]), with_trials=True)]
@@ -91,7 +91,7 @@ def _section(folder: Path, sweep: Manifest, published: Section, announce: Callab
     return section | tuning | {"hardware": hardware, "source": published.get("source")}
 
 
-def _markdown(section: Section) -> list[str]:
+def _markdown(section: _Section) -> list[str]:
     parts = [
         f"## {section['name']}",
         *(f"**{note}**" if note.startswith("PARTIAL") else note for note in section["notes"]),

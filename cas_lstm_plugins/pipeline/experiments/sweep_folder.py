@@ -30,13 +30,13 @@ def is_finished(sweep: Manifest) -> bool:
     return all(name in sweep["finished"] for model in sweep["models"] for name in seed_names(model, sweep["seeds"]))
 
 
-def diverged_seeds(sweep: Manifest, model: str) -> list[str]:
+def _diverged_seeds(sweep: Manifest, model: str) -> list[str]:
     return [name for name in seed_names(model, sweep["seeds"]) if sweep["finished"][name]["best"] is None]
 
 
 def trained_seeds(sweep: Manifest, model: str) -> list[str]:
     """Those of a finished sweep that did not diverge."""
-    diverged = diverged_seeds(sweep, model)
+    diverged = _diverged_seeds(sweep, model)
     if len(diverged) == sweep["seeds"]:
         raise UserError(f"Every seed of '{model}' diverged. Sweep with a lower rate, and another --out.")
     return [name for name in seed_names(model, sweep["seeds"]) if name not in diverged]
@@ -50,7 +50,7 @@ def usable_runs(folder: Path, sweep: Manifest, models: list[str], with_trials: b
 
 
 def divergence_note(sweep: Manifest, models: list[str]) -> list[str]:
-    names = ", ".join(name for model in models for name in diverged_seeds(sweep, model))
+    names = ", ".join(name for model in models for name in _diverged_seeds(sweep, model))
     return [f"Diverged and left out, which flatters the mean: {names}."] if names else []
 
 
