@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import importlib.util
 import subprocess
 import sys
@@ -60,13 +61,31 @@ def is_allowed(module, name):
     return other not in LAYERS[:own]
 
 
-def test_imports_point_down_the_table(pytestconfig):
-    root, seen, wrong = pytestconfig.rootpath, set(), []
+@pytest.fixture(scope="module")
+def imports(pytestconfig):
+    root, found = pytestconfig.rootpath, {}
     for top in (root / "cas_lstm_plugins", root / "cli" / "casctl"):
         for path in sorted(set(top.rglob("*.py")) - {root / "cas_lstm_plugins" / "__init__.py"}):
             module = ".".join(path.relative_to(top.parent).with_suffix("").parts)
-            seen.add(layer_of(module))
-            names = imported(path, module.rpartition(".")[0])
-            wrong += [f"{path}:{line} uses {name}" for line, name in names if not is_allowed(module, name)]
+            found[module] = list(imported(path, module.rpartition(".")[0]))
+    return found
+
+
+def test_imports_point_down_the_table(imports):
+    wrong = [
+        f"{module}:{line} uses {name}"
+        for module, names in imports.items()
+        for line, name in names
+        if not is_allowed(module, name)
+    ]
     assert not wrong
-    assert seen == set(LAYERS)
+    assert set(map(layer_of, imports)) == set(LAYERS)
+
+
+def test_no_modules_import_each_other(imports):
+    used = {
+        module: imports.keys() & {own for _, name in names for own in (name, name.rpartition(".")[0])}
+        for module, names in imports.items()
+    }
+    order = list(graphlib.TopologicalSorter(used).static_order())  # raises with the cycle, if there is one
+    assert order.index("cas_lstm_plugins.errors") < order.index("casctl.app")

@@ -8,7 +8,7 @@ import pytest
 import cas_lstm_plugins
 from cas_lstm_plugins.corpora import verb_final
 from cas_lstm_plugins.corpora.symbols import Symbols
-from cas_lstm_plugins.pipeline.loading import fairseq_dictionary
+from cas_lstm_plugins.pipeline.building import fairseq_dictionary
 from cas_lstm_plugins.pipeline.preprocess import Options, preprocess_translation
 from cas_lstm_plugins.pipeline.preprocess_lm import preprocess_lm
 from cas_lstm_plugins.pipeline.training.launch import train

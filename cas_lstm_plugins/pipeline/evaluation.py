@@ -10,12 +10,12 @@ from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.corpora.segments import read_pairs
 from cas_lstm_plugins.corpora.subwords import UNK
 from cas_lstm_plugins.corpora.text import STDIN, name_of
-from cas_lstm_plugins.corpora.text_forms import text_form
 from cas_lstm_plugins.corpora.units import prepare, read_lm_lines
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.pipeline import reverse_copy_evaluation
+from cas_lstm_plugins.pipeline.building import build_all
 from cas_lstm_plugins.pipeline.decoding import Decoding
-from cas_lstm_plugins.pipeline.loading import build_all, load_language_model, load_translator
+from cas_lstm_plugins.pipeline.loading import load_language_model, load_translator
 from cas_lstm_plugins.pipeline.model_folder import ModelFolder
 from cas_lstm_plugins.pipeline.splits import split_lines, split_pairs, training_folder
 from cas_lstm_plugins.pipeline.stream_options import StreamOptions
@@ -47,8 +47,7 @@ def evaluate_translation(
         raise UserError("BLEU needs a reference translation. Name it with --reference.")
     else:
         split, pairs = split_pairs(folders[0], request.split, request.data)
-    languages = folders[0].manifest["languages"]
-    form = text_form(folders[0].manifest.get("text_form"), languages)
+    languages, form = folders[0].manifest["languages"], folders[0].text_form
     metrics = TranslationMetrics(languages[1], tokenize, lowercase or form.tokenised)
     sources, references = zip(*pairs, strict=True)
     decoding, translator = request.decoding, load_translator(folders, request.device, request.length_limit)

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from cas_lstm_plugins.corpora import manifest as manifests
+from cas_lstm_plugins.corpora import text_forms
 from cas_lstm_plugins.corpora.units import Vocabulary
+from cas_lstm_plugins.corpora.words import Tokenizer
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.pipeline import data_folder, run_folder
 
@@ -20,6 +22,16 @@ class ModelFolder:
     vocabulary: Vocabulary
     weights: Path
     config: dict[str, Any]  # the model's options; `_name` is its architecture
+
+    @property
+    def text_form(self) -> text_forms.TextForm:
+        """Of a translator."""
+        return text_forms.text_form(self.manifest.get("text_form"), self.manifest["languages"])
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """Of a classifier."""
+        return Tokenizer(self.manifest["tokenizer"], self.manifest["cased"])
 
 
 def _model_config(saved: run_folder.Saved) -> dict[str, Any]:

@@ -14,7 +14,7 @@ import torch
 from cas_lstm_plugins.corpora.subwords import SPECIALS
 from cas_lstm_plugins.corpora.symbols import Symbols
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.pipeline import loading
+from cas_lstm_plugins.pipeline import building
 from cas_lstm_plugins.pipeline.model_folder import ModelFolder
 from cas_lstm_plugins.processes import end_with_parent
 
@@ -25,7 +25,7 @@ def _load(threads: int, folders: Sequence[ModelFolder], device: str, length_limi
     end_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     torch.set_num_threads(threads)
-    _own.append(loading.load_ensemble(folders, device, length_limit))
+    _own.append(building.build_ensemble(folders, device, length_limit))
 
 
 def _call(method: str, *arguments: Any) -> Any:
@@ -51,7 +51,7 @@ class Spread:
             dataclasses.replace(own, vocabulary=Symbols("word", own.vocabulary.pieces[SPECIALS:])) for own in folders
         ]
         loads = [pool.submit(_load, threads, light, device, length_limit) for pool, device in self._workers]
-        here = loading.load_ensemble(folders, "cpu", length_limit)
+        here = building.build_ensemble(folders, "cpu", length_limit)
         self.most_tokens, self.output_limit = here.most_tokens, here.output_limit
         with _explaining_death('A script must load the model under `if __name__ == "__main__":`; or memory ran out.'):
             for future in loads:

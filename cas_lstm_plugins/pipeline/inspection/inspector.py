@@ -10,12 +10,13 @@ import torch
 
 from cas_lstm_plugins.corpora.subwords import EOS, UNK
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.pipeline.building import build_all
 from cas_lstm_plugins.pipeline.decoding import DEFAULT_BEAM
 from cas_lstm_plugins.pipeline.inspection import views
 from cas_lstm_plugins.pipeline.inspection.recording import Part, recording
 from cas_lstm_plugins.pipeline.inspection.tokens import Line, LineReader
 from cas_lstm_plugins.pipeline.inspection.views import View
-from cas_lstm_plugins.pipeline.loading import build_all, classifier_of
+from cas_lstm_plugins.pipeline.loading import classifier_of
 from cas_lstm_plugins.pipeline.model_folder import ModelFolder
 
 logger = logging.getLogger(__name__)
@@ -120,6 +121,6 @@ class Inspector:
         if done.attention is not None:
             sides = {"tokens": self._ended(done.source), "target": self._ended(done.written)}
             found.append({"view": "attention", "part": "", **sides, "weights": done.attention.tolist()})
-        if found and self._task == "classification" and self._folder.manifest["sides"] == 1:
+        if self._task == "classification" and self._folder.manifest["sides"] == 1:
             found.insert(0, self._label(lines[shown]))
         return found

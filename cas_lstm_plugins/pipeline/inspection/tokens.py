@@ -3,12 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cas_lstm_plugins.corpora.manifest import Manifest
 from cas_lstm_plugins.corpora.subwords import UNK
 from cas_lstm_plugins.corpora.symbols import Symbols, cut
-from cas_lstm_plugins.corpora.text_forms import text_form
 from cas_lstm_plugins.corpora.units import prepare
-from cas_lstm_plugins.corpora.words import Tokenizer
 from cas_lstm_plugins.pipeline.model_folder import ModelFolder
 
 
@@ -19,19 +16,19 @@ class Line:
     was_cut: bool
 
 
-def _preparation(manifest: Manifest) -> Callable[[str, int], str]:
-    if manifest["task"] == "translation":
-        return text_form(manifest.get("text_form"), manifest["languages"]).prepare
-    if manifest["task"] == "classification":
-        tokenizer = Tokenizer(manifest["tokenizer"], manifest["cased"])
+def _preparation(folder: ModelFolder) -> Callable[[str, int], str]:
+    if folder.manifest["task"] == "translation":
+        return folder.text_form.prepare
+    if folder.manifest["task"] == "classification":
+        tokenizer = folder.tokenizer
         return lambda text, side: tokenizer(text)
-    return lambda text, side: prepare(text, manifest["unit"])
+    return lambda text, side: prepare(text, folder.manifest["unit"])
 
 
 class LineReader:
     def __init__(self, folder: ModelFolder, most_tokens: int) -> None:
         self.most = min(most_tokens, folder.config.get("length_limit", most_tokens + 1) - 1)
-        self._vocabulary, self._prepare = folder.vocabulary, _preparation(folder.manifest)
+        self._vocabulary, self._prepare = folder.vocabulary, _preparation(folder)
         self._is_byte = folder.manifest.get("unit") == "byte"
 
     def name(self, token: int) -> str:

@@ -11,8 +11,8 @@ from cas_lstm_plugins.architectures.base import flag_name
 from cas_lstm_plugins.corpora.manifest import TASK_NAMES, Manifest, common_part, read_manifest
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.pipeline import data_folder, run_folder
+from cas_lstm_plugins.pipeline.building import fairseq_dictionary, stand_in_task
 from cas_lstm_plugins.pipeline.environment import user_dir
-from cas_lstm_plugins.pipeline.loading import fairseq_dictionary, stand_in_task
 from cas_lstm_plugins.pipeline.model_folder import ModelFolder
 from cas_lstm_plugins.pipeline.training import checks, flags, origins, suiting
 from cas_lstm_plugins.pipeline.training.flags import Flags
