@@ -127,6 +127,12 @@ def test_the_picture_has_the_label_of_the_whole_line(casctl, mood_run, tmp_path)
     assert casctl(*words, "--view", "label", "-o", tmp_path / "a.png").out.startswith("label: sad (")
 
 
+def test_a_plain_lstm_has_its_label_to_show(casctl, fit, moods, tmp_path):
+    fit(tmp_path / "run", "--cell", "lstm", data=moods, arch="cas_classifier_tiny", max_updates=1)
+    [view] = json.loads(casctl("inspect", tmp_path / "run", "--text", "a fine film", "--json").out)["views"]
+    assert (view["view"], set(view["probabilities"])) == ("label", set(MOODS))
+
+
 def test_pairs_with_frozen_vectors_through_stock_fairseq(casctl, tmp_path):
     draw = random.Random(1)
     for name, rare in (("train", "great"), ("dev_matched", "superb"), ("dev_mismatched", "unheard")):
