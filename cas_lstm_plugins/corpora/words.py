@@ -11,6 +11,8 @@ from cas_lstm_plugins.errors import unknown_choice
 TOKENIZERS = ("nltk", "spaces", "characters")
 _NO_BREAK, _STAND_IN = "\u00a0", "\ufdd0"  # a noncharacter, which keeps NLTK from cutting there
 _IN_A_NUMBER = re.compile(rf"(?<=\d){_NO_BREAK}(?=\d)")  # elsewhere in raw text it is a space, as from a web page
+# Phones and word processors curl quotes, and NLTK finds "n't" only with a straight one.
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _INNER_STOP = re.compile(r"\.\W* \W*\w")
 
 
@@ -42,6 +44,6 @@ class Tokenizer:
         """The text as `Symbols` of this unit encodes it."""
         text = tidy(text, keep_markers=self.unit == "word")
         if self.name == "nltk":
-            text = _IN_A_NUMBER.sub(_STAND_IN, text).replace(_NO_BREAK, " ")
+            text = _IN_A_NUMBER.sub(_STAND_IN, text).replace(_NO_BREAK, " ").translate(_STRAIGHT)
             text = " ".join(_nltk()(text)).replace(_STAND_IN, _NO_BREAK)
         return text if self.cased else text.lower()

@@ -217,6 +217,7 @@ def test_bad_vectors(tmp_path, text, message):
 
 def test_text_that_was_pasted_or_typed():
     assert Tokenizer()("Good\u00a0film.\u00a0Really") == Tokenizer()("Good film. Really")
+    assert Tokenizer()("It isn\u2019t \u201cgood\u201d") == Tokenizer()('It isn\'t "good"') == "it is n't `` good ''"
     assert Tokenizer("spaces")("a\u00a0b") == "a\u00a0b"
     assert learn_labels(["pos", "pos", "Pos.", ".", "..."], "file") == [".", "...", "pos"]
     with pytest.raises(UserError, match="line 1: not a JSON object"):
