@@ -1,8 +1,10 @@
 """Fixtures that need fairseq: small corpora, and models trained on them."""
 
 import itertools
+import shutil
 from argparse import Namespace
 
+import filelock
 import pytest
 
 import cas_lstm_plugins
@@ -15,6 +17,26 @@ from cas_lstm_plugins.pipeline.training.launch import train
 from cas_lstm_plugins.pipeline.training.plan import Request, plan_training
 
 cas_lstm_plugins.register()
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory, pytestconfig):
+    """Gives the folder `name` after `make(folder)`, which only the first worker to ask has to run."""
+    base = tmp_path_factory.getbasetemp()
+    root = (base.parent if hasattr(pytestconfig, "workerinput") else base) / "once"
+
+    def once(name, make):
+        home = root / name
+        root.mkdir(exist_ok=True)
+        with filelock.FileLock(root / f"{name}.lock"):
+            if not (home / "done").exists():
+                shutil.rmtree(home, ignore_errors=True)  # what a failed try left
+                home.mkdir()
+                make(home / name)
+                (home / "done").touch()
+        return home / name
+
+    return once
 
 
 @pytest.fixture(scope="session")
@@ -38,10 +60,8 @@ def corpus(tmp_path_factory, write_pairs):
 
 
 @pytest.fixture(scope="session")
-def data(corpus, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("data") / "with space, é"
-    preprocess_translation(corpus, folder, Options(vocab_size=700))
-    return folder
+def data(corpus, once):
+    return once("with space, é", lambda out: preprocess_translation(corpus, out, Options(vocab_size=700)))
 
 
 @pytest.fixture(scope="session")
@@ -55,51 +75,40 @@ def fit(data):
 
 
 @pytest.fixture(scope="session")
-def run(fit, tmp_path_factory):
+def run(fit, once):
     """A run that has learnt the corpus. Tests copy it before they change it."""
-    folder = tmp_path_factory.mktemp("run") / "Tom's rün"
-    fit(folder, "--max-tokens", "400", max_epochs=12, patience=0)
-    return folder
+    return once("Tom's rün", lambda out: fit(out, "--max-tokens", "400", max_epochs=12, patience=0))
 
 
 @pytest.fixture(scope="session")
-def lm_data(corpus, tmp_path_factory):
+def lm_data(corpus, once):
     """The corpus's English side, by words."""
-    folder = tmp_path_factory.mktemp("data") / "lm"
-    preprocess_lm({split: paths[1] for split, paths in corpus.items()}, folder)
-    return folder
+    return once("words", lambda out: preprocess_lm({split: paths[1] for split, paths in corpus.items()}, out))
 
 
 @pytest.fixture(scope="session")
-def lm_run(fit, lm_data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("run") / "lm"
-    fit(folder, data=lm_data, arch="stack_transformer_lm_tiny", max_epochs=8)
-    return folder
+def lm_run(fit, lm_data, once):
+    return once("lm", lambda out: fit(out, data=lm_data, arch="stack_transformer_lm_tiny", max_epochs=8))
 
 
 @pytest.fixture(scope="session")
-def stack_run(fit, tmp_path_factory):
+def stack_run(fit, once):
     """A stack transformer that has begun to translate the corpus."""
-    folder = tmp_path_factory.mktemp("run") / "stack"
-    fit(folder, "--max-tokens", "400", "--length-limit", "40", arch="stack_transformer_tiny", max_epochs=8)
-    return folder
+    flags = ["--max-tokens", "400", "--length-limit", "40"]
+    return once("stack", lambda out: fit(out, *flags, arch="stack_transformer_tiny", max_epochs=8))
 
 
 @pytest.fixture(scope="session")
-def raw_run(fit, tmp_path_factory):
+def raw_run(fit, once):
     """A run that has learnt next to nothing, and so rambles and misspells."""
-    folder = tmp_path_factory.mktemp("run") / "raw"
-    fit(folder, "--decoder-cell", "lstm", max_updates=2)
-    return folder
+    return once("raw", lambda out: fit(out, "--decoder-cell", "lstm", max_updates=2))
 
 
 @pytest.fixture(scope="session")
-def stream_run(fit, lm_data, tmp_path_factory):
+def stream_run(fit, lm_data, once):
     """A Mogrifier that has averaged its weights from update 121, in its second epoch."""
-    folder = tmp_path_factory.mktemp("run") / "stream"
     flags = ["--average-after", "120", "--average-patience", "0", "--valid-streams", "1", "--l2-penalty", "1e-4"]
-    fit(folder, *flags, data=lm_data, arch="mogrifier_lm_tiny", max_updates=150)
-    return folder
+    return once("stream", lambda out: fit(out, *flags, data=lm_data, arch="mogrifier_lm_tiny", max_updates=150))
 
 
 @pytest.fixture(scope="session")
