@@ -281,6 +281,33 @@ def test_attention_in_blocks_equals_attention_at_once(dropout, monkeypatch):
     torch.testing.assert_close(run(), at_once)
 
 
+@pytest.mark.parametrize("left", [False, True])
+def test_attention_with_fast_dropout_equals_fairseqs_when_nothing_is_dropped(left, monkeypatch):
+    model = build("stack_transformer_tiny", stack="none", dropout=0.0, attention_dropout=0.3).double()
+    source = sentences(11, 6, left=left)
+    target = sentences(9, 4, left=left, start=[EOS])
+
+    def run():
+        logits = model(source, None, target)[0][target != PAD]
+        return logits, *torch.autograd.grad(logits.sin().sum(), list(model.parameters()))
+
+    fairseqs = run()
+    dropped_from = []
+
+    def drop_nothing(x, rate, training):
+        if rate:
+            dropped_from.append(x)
+        return x
+
+    monkeypatch.setattr(layers, "dropout", drop_nothing)
+    for module in model.modules():
+        module.training = isinstance(module, layers.BlockwiseSelfAttention)
+    torch.testing.assert_close(run(), fairseqs)
+    assert len(dropped_from) == 4  # each layer's attention weights, which sum to 1
+    for weights in dropped_from:
+        torch.testing.assert_close(weights.sum(-1), torch.ones_like(weights[..., 0]))
+
+
 @every_stack
 def test_windows_of_a_stream_equal_the_whole_and_a_zeroed_row_starts_afresh(stack):
     decoder = build("stack_rnn_lm_stream", stack=stack, hidden_size=8, init_range=1.0, **BOUNDS).double().decoder

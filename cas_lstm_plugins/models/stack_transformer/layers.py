@@ -49,7 +49,29 @@ class BlockwiseSelfAttention(MultiheadAttention):
                 x = x[:end]
                 padding_mask = None if padding_mask is None else padding_mask[:, :end]
             future = x.new_full((len(queries), len(x)), -torch.inf).triu_(start + 1)
+        if x.is_cpu and self.training and self.dropout_module.p:
+            return self._attend_with_fast_dropout(queries, x, padding_mask, future)
         return super().forward(queries, x, x, padding_mask, need_weights=False, attn_mask=future)[0]
+
+    def _attend_with_fast_dropout(
+        self, queries: Tensor, x: Tensor, padding_mask: Tensor | None, future: Tensor | None
+    ) -> Tensor:
+        """As fairseq's forward. On a CPU, torch has no fused attention with dropout, and draws masks slowly."""
+        q = self._split_heads(self.q_proj(queries) * self.scaling)
+        k = self._split_heads(self.k_proj(x))
+        v = self._split_heads(self.v_proj(x))
+        scores = q @ k.mT  # [B, heads, queries, keys]
+        if future is not None:
+            scores = scores + future
+        if padding_mask is not None:
+            # Not minus infinity: padding on the left has no key to attend to, and would give NaN.
+            scores = scores.masked_fill(padding_mask[:, None, None], torch.finfo(scores.dtype).min)
+        weights = dropout(scores.softmax(-1), self.dropout_module.p, training=True)
+        return self.out_proj((weights @ v).permute(2, 0, 1, 3).flatten(2))
+
+    def _split_heads(self, x: Tensor) -> Tensor:
+        """[n, B, d] -> [B, heads, n, d / heads]."""
+        return x.unflatten(2, (self.num_heads, -1)).permute(1, 2, 0, 3).contiguous()
 
 
 class EncoderLayer(TransformerEncoderLayerBase):
