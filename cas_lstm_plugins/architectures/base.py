@@ -8,7 +8,7 @@ Settings = Mapping[str, str | int | float | bool]
 NO_LIMIT = 2**31 - 1  # tokens
 _NEVER = 1_000_000  # epochs
 _WIDTH_OR_BUDGET = {"mogrifier_lm", "mogrifier_seq2seq"}  # the others scale their widths to meet a budget
-_OTHER_WIDTH = {"hidden_size": "parameter_budget", "parameter_budget": "hidden_size"}
+_WIDTHS = ("hidden_size", "embed_dim", "ffn_dim")  # of the models whose architectures may have a budget
 
 TRANSLATION: Settings = {
     "task": "cas_translation",
@@ -49,12 +49,11 @@ class Architecture:
             settings |= self.with_bounded_stack
         if _has_no_rounds(given):
             settings |= self.without_rounds
-        if self.model in _WIDTH_OR_BUDGET:
-            for option, other in _OTHER_WIDTH.items():
-                if given.get(other):  # the user's way to set the width replaces the architecture's
-                    settings.pop(option, None)
-        elif given.get("embed_dim") or given.get("ffn_dim"):
+        # The user's way to set the width replaces the architecture's.
+        if any(given.get(width) for width in _WIDTHS):
             settings.pop("parameter_budget", None)
+        if given.get("parameter_budget") and self.model in _WIDTH_OR_BUDGET:
+            settings.pop("hidden_size", None)
         return settings
 
     def preset_for(self, given: Mapping[str, Any]) -> Settings:
