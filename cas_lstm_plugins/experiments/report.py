@@ -51,13 +51,9 @@ def _read_published(path: Path) -> _Json:
 def _chosen_trials(
     folder: Path, sweep: SweepManifest, models: Sequence[str], evaluation: str
 ) -> dict[str, results.Result]:
-    """Of the models whose chosen trial has been kept."""
-    trials = {model: sweep_folder.chosen_trial(sweep, model) for model in models}
-    return {
-        model: results.saved_result(folder / trial, evaluation)
-        for model, trial in trials.items()
-        if trial and (folder / trial).is_dir()
-    }
+    """Of the models that have one to report."""
+    trials = {model: sweep_folder.reported_trial(folder, sweep, model) for model in models}
+    return {model: results.saved_result(folder / trial, evaluation) for model, trial in trials.items() if trial}
 
 
 def _table(
@@ -139,6 +135,7 @@ def _section(folder: Path, sweep: SweepManifest, published: _Json, announce: Ann
         "notes": list(dict.fromkeys(notes)),
         "partial": sweep.partial,
         "trials": sweep.budget.trials,
+        "trial_updates": sweep.budget.trial_updates,
         "chosen": sweep.chosen,
         "hardware": sorted(hardware),
         "source": published.get("source"),
@@ -168,7 +165,8 @@ def _section_paragraphs(section: _Json) -> list[str]:
         paragraphs.append(f"Published figures, which were not measured here: {section['source']}")
     if section.get("trials"):
         settings = "; ".join(f"{model} `{' '.join(words)}`" for model, words in section["chosen"].items())
-        paragraphs.append(f"Each model had {section['trials']} trials, and validation chose: {settings}.")
+        length = f" of {section['trial_updates']:,} updates" if section["trial_updates"] else ""
+        paragraphs.append(f"Each model had {section['trials']} trials{length}, and validation chose: {settings}.")
     if section["tables"]:
         paragraphs += [f"Trained on {'; '.join(section['hardware'])}, by:", f"```sh\n{section['command']}\n```"]
     return paragraphs

@@ -58,10 +58,15 @@ class Sweep:
     search: Sequence[str] = ()
     trials: int = 0
     search_seed: int = 1
+    trial_updates: int | None = None
 
     def __post_init__(self) -> None:
         if bool(self.search) != bool(self.trials):
             raise UserError("--trials and --search go together. Give both or neither.")
+        if self.trial_updates and not self.search:
+            raise UserError("--trial-updates shortens the trials of a search. Give --search too, or leave it out.")
+        if self.trial_updates and self.base.max_updates and self.trial_updates >= self.base.max_updates:
+            raise UserError("--trial-updates must be below --max-updates. Lower it, or leave it out.")
         searched = self.searched_flags()
         for words in (self.base.fairseq_flags, *self.models.values()):
             given = flags.from_words(words).keys()
@@ -90,6 +95,7 @@ class Sweep:
             search=list(self.search),
             trials=self.trials,
             search_seed=self.search_seed,
+            trial_updates=self.trial_updates,
         )
 
     def _config(self, model: str, name: str, seed: int, trial_flags: Sequence[str]) -> TrainConfig:
@@ -103,7 +109,8 @@ class Sweep:
         for model in self.models:
             trials = zip(trial_names(model, self.trials), self._trial_flags(), strict=True)
             for number, (name, trial_flags) in enumerate(trials, 1):
-                runs[name] = self._config(model, name, _TRIAL_SEEDS + number, trial_flags)
+                config = self._config(model, name, _TRIAL_SEEDS + number, trial_flags)
+                runs[name] = dataclasses.replace(config, max_updates=self.trial_updates or config.max_updates)
         return runs
 
     def chosen_flags(self, manifest: SweepManifest) -> dict[str, list[str]]:

@@ -156,6 +156,7 @@ class Budget:
     search: list[str]
     trials: int
     search_seed: int
+    trial_updates: int | None = optional()  # where trials end, if sooner than the seeds
 
 
 @dataclass(frozen=True, kw_only=True)

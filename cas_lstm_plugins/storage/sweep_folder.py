@@ -28,6 +28,12 @@ def chosen_trial(sweep: SweepManifest, model: str) -> str | None:
     return min(losses, key=losses.__getitem__, default=None)
 
 
+def reported_trial(folder: Path, sweep: SweepManifest, model: str) -> str | None:
+    """The chosen trial, if it has been kept and was trained as far as the seeds."""
+    trial = chosen_trial(sweep, model)
+    return trial if trial and not sweep.budget.trial_updates and (folder / trial).is_dir() else None
+
+
 def is_finished(sweep: SweepManifest) -> bool:
     return all(name in sweep.finished for model in sweep.models for name in seed_names(model, sweep.seeds))
 
@@ -45,10 +51,10 @@ def trained_seeds(sweep: SweepManifest, model: str) -> list[str]:
 
 
 def usable_runs(folder: Path, sweep: SweepManifest, models: list[str], with_trials: bool) -> list[str]:
-    """The names of these models' trained seeds, and of their chosen trials if those have been kept."""
+    """The names of these models' trained seeds, and of their reported trials."""
     seeds = [name for model in models for name in trained_seeds(sweep, model)]
-    trials = [chosen_trial(sweep, model) for model in models] if with_trials else []
-    return seeds + [name for name in trials if name and (folder / name).is_dir()]
+    trials = [reported_trial(folder, sweep, model) for model in models] if with_trials else []
+    return seeds + [name for name in trials if name]
 
 
 def divergence_note(sweep: SweepManifest, models: list[str]) -> list[str]:

@@ -60,6 +60,22 @@ def test_each_model_gets_the_same_trials_and_fresh_seeds_with_its_best(swept):
     assert sweep.chosen == {"lstm": ["--lr", "0.01"], "mogrifier": ["--lr", "0.01"]}
 
 
+@pytest.mark.usefixtures("forked_trainers")
+def test_short_trials_choose_the_settings_but_are_not_reported_as_results(casctl, lm_data, tmp_path):
+    out = tmp_path / "words"
+    search = ["--search", "lr=0.01,1e-6", "--trials", 2, "--trial-updates", 4, "--seeds", 1]
+    casctl("sweep", lm_data, "--arch", "mogrifier_lm_tiny", "--out", out, "--max-updates", 12, *search)
+    sweep = read_manifest(out, SweepManifest)
+    updates = {name: run.updates for name, run in sweep.finished.items()}
+    assert updates == {"model/trial-1": 4, "model/trial-2": 4, "model/seed-1": 12}
+    assert sweep.chosen == {"model": ["--lr", "0.01"]}
+
+    casctl("evaluate", out, "--save", "test")
+    report = casctl("report", out).out
+    assert "2 trials of 4 updates" in report and "Chosen trial" not in report
+    assert [run.name for run in out.glob("model/*") if evaluations.names_in(run)] == ["seed-1"]
+
+
 def test_a_finished_sweep_trains_nothing_and_keeps_its_budget(casctl, lm_data, copy):
     done = casctl(*words(lm_data, copy, *TUNING))
     assert "Training" not in done.err and "--lr 0.01" in done.out
@@ -72,6 +88,7 @@ def test_a_finished_sweep_trains_nothing_and_keeps_its_budget(casctl, lm_data, c
     for more, changed in (
         (["--max-updates", 20], "max-updates"),
         (["--trials", 3], "trials"),
+        (["--trial-updates", 3], "trial-updates"),
         (["--seeds", 1], "seeds"),
     ):
         assert f"differs in {changed}" in casctl(*words(lm_data, copy, *TUNING, *more), status=1).err
@@ -84,6 +101,8 @@ def test_a_finished_sweep_trains_nothing_and_keeps_its_budget(casctl, lm_data, c
         (["--model", "LSTM"], "not a new name"),
         (["--model", "../up"], "not a new name"),
         (["--trials", 2], "go together"),
+        (["--trial-updates", 5], "Give --search too"),
+        (["--search", SEARCH, "--trial-updates", 12], "must be below --max-updates"),
         (["--search", "mogrifier-rounds=1,2"], "both given and searched"),
         (["--", "--seed", 2], "Use --seeds"),
     ],

@@ -38,7 +38,8 @@ for name in wanted other; do
   wanted "$name" || continue
   stream_data ptb word
   stream_data ptb word
-  sweep "$name" ptb-word --arch mogrifier_lm_tiny --max-epochs 7 --search lr=0.1,0.2 --trials 2 -- --hidden-size 4
+  sweep "$name" ptb-word --arch mogrifier_lm_tiny --max-epochs 7 --search lr=0.1,0.2 --trials 2 \\
+    --trial-updates 1000 -- --hidden-size 4
   evaluate "$name" test --mc-dropout 2 --dynamic
   run score "$out/$name/model/seed-2" --input "$text/ptb/test.txt"
   run score "$out/$name/model/seed-2" --input "$text/absent"
@@ -78,9 +79,9 @@ def test_a_run_ends_at_its_first_limit_unless_it_stops_early(changes, seconds, l
 
 
 def test_jobs_share_out_the_trials_and_then_the_seeds():
-    assert sweep_seconds([1, 10], trials=3, seeds=2, jobs=1) == 5 * 11
-    assert sweep_seconds([1, 10], trials=3, seeds=2, jobs=2) == 21 + 12
-    assert sweep_seconds([1, 10], trials=3, seeds=2, jobs=99) == 10 + 10
+    assert sweep_seconds([1, 10], [1, 10], trials=3, seeds=2, jobs=1) == 5 * 11
+    assert sweep_seconds([1, 10], [1, 10], trials=3, seeds=2, jobs=2) == 21 + 12
+    assert sweep_seconds([1, 2], [1, 10], trials=3, seeds=2, jobs=99) == 2 + 10
 
 
 def test_extrapolation_tells_loading_from_the_work_on_each_item(monkeypatch):
@@ -161,9 +162,11 @@ def test_a_new_recipe_is_estimated_at_its_corpuss_real_size(casctl, listed_comma
     [sweep] = total.sweeps
     [model] = sweep.models
     assert model.run.updates == pytest.approx(7 * 929_589 / (8 * 20), rel=0.1)  # the real text's tokens, in batches
-    assert total.seconds() == pytest.approx(3 * model.run.seconds + model.evaluation_seconds + total.other_seconds)
-    assert total.disk() - total.corpus_bytes == pytest.approx(6 * model.run.disk) and model.evaluation_seconds > 0
-    assert shown.startswith("wanted: 2 trials and 4 seeds of each model, 2 at a time")
+    assert model.trial.updates == 1000 and sweep.evaluated_runs == 4 and model.evaluation_seconds > 0
+    training_seconds = model.trial.seconds + 2 * model.run.seconds
+    assert total.seconds() == pytest.approx(training_seconds + model.evaluation_seconds + total.other_seconds)
+    assert total.disk() - total.corpus_bytes == pytest.approx(2 * model.trial.disk + 4 * model.run.disk)
+    assert shown.startswith("wanted: 2 short trials and 4 seeds of each model, 2 at a time")
     assert "upper bound" in shown and re.search(r"^Time: at most [\d.]+ hours.*\nDisk: about", shown, re.MULTILINE)
     assert total.omissions == ["`casctl score` does not run on stand-ins, and is not counted."]
 

@@ -1,5 +1,6 @@
 """Adding up what a recipe's commands would take, one command after another."""
 
+import copy
 import dataclasses
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -42,7 +43,8 @@ class ModelEstimate:
     name: str
     parameters: int
     pace: Pace
-    run: RunCost  # one of its runs
+    run: RunCost  # one of its seeds
+    trial: RunCost
     evaluation_seconds: float = 0.0  # of all its runs
 
 
@@ -51,18 +53,24 @@ class SweepEstimate:
     folder: Path
     models: list[ModelEstimate]
     trials: int
+    has_short_trials: bool
     seeds: int
     jobs: int
     hardware: str  # of one run
 
     @property
     def evaluated_runs(self) -> int:
-        """Of each model: its seeds, and its chosen trial."""
-        return self.seeds + bool(self.trials)
+        """Of each model: its seeds, and its chosen trial if that is as long."""
+        return self.seeds + bool(self.trials and not self.has_short_trials)
+
+    def disk(self, model: ModelEstimate) -> int:
+        """Of all its runs, in bytes."""
+        return self.trials * model.trial.disk + self.seeds * model.run.disk
 
     def training_seconds(self, stopping_early: bool) -> float:
-        by_model = [model.run.least_seconds if stopping_early else model.run.seconds for model in self.models]
-        return sweep_seconds(by_model, self.trials, self.seeds, self.jobs)
+        one_trial = [model.trial.time(stopping_early) for model in self.models]
+        one_seed = [model.run.time(stopping_early) for model in self.models]
+        return sweep_seconds(one_trial, one_seed, self.trials, self.seeds, self.jobs)
 
 
 @dataclass
@@ -89,7 +97,7 @@ class RecipeEstimate:
 
     def disk(self) -> float:
         """In bytes."""
-        runs = sum((sweep.trials + sweep.seeds) * model.run.disk for sweep in self.sweeps for model in sweep.models)
+        runs = sum(sweep.disk(model) for sweep in self.sweeps for model in sweep.models)
         return self.corpus_bytes + runs
 
     def download(self, corpus: str, out: Path, head: int | None, mirror: Path | None) -> None:
@@ -141,7 +149,7 @@ class RecipeEstimate:
         shares = share_out(jobs, cpu="--cpu" in sweep.base.fairseq_flags)
         busy = shares[: len(sweep.models) * max(sweep.trials, sweep.seeds)]
         rivals = [share for share in busy if share.environment == shares[0].environment]
-        runs = sweep.trial_runs() or sweep.seed_runs({})
+        runs = dataclasses.replace(sweep, trial_updates=None).trial_runs() or sweep.seed_runs({})
         models = []
         for name in sweep.models:
             self.announce(f"Timing {name} in {out.name}")
@@ -149,12 +157,21 @@ class RecipeEstimate:
             plan = Workers(shares).plan(dataclasses.replace(config, out=out / name / _REHEARSED_RUN))
             pace = measure_pace(plan, rivals, self._data_scales[sweep.base.data])
             cost = run_cost(plan.args, plan.parameters, pace)
-            models.append(ModelEstimate(name=name, parameters=plan.parameters, pace=pace, run=cost))
+            trial_args = copy.copy(plan.args)
+            trial_args.max_update = sweep.trial_updates or plan.args.max_update
+            trial_cost = run_cost(trial_args, plan.parameters, pace)
+            models.append(ModelEstimate(name=name, parameters=plan.parameters, pace=pace, run=cost, trial=trial_cost))
         _mark_finished(sweep)
         hardware = read_manifest(plan.config.out, RunManifest).starts[-1].hardware
         self.sweeps.append(
             SweepEstimate(
-                folder=out, models=models, trials=sweep.trials, seeds=sweep.seeds, jobs=len(shares), hardware=hardware
+                folder=out,
+                models=models,
+                trials=sweep.trials,
+                has_short_trials=bool(sweep.trial_updates),
+                seeds=sweep.seeds,
+                jobs=len(shares),
+                hardware=hardware,
             )
         )
         self.other_seconds += self._import_seconds
@@ -206,7 +223,7 @@ class RecipeEstimate:
 
 def _mark_finished(sweep: Sweep) -> None:
     """So that later commands take the rehearsed runs for a sweep."""
-    one_seed = dataclasses.replace(sweep, seeds=1, search=(), trials=0)
+    one_seed = dataclasses.replace(sweep, seeds=1, search=(), trials=0, trial_updates=None)
     manifest = read_manifest(sweep.base.data, DataManifest)
     finished = SweepManifest(
         **manifest.inherited(),

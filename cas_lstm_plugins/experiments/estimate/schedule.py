@@ -27,6 +27,9 @@ class RunCost:
     least_seconds: float  # if it stops early at the first chance
     disk: int  # bytes
 
+    def time(self, stopping_early: bool) -> float:
+        return self.least_seconds if stopping_early else self.seconds
+
     @property
     def may_stop_early(self) -> bool:
         return self.least_seconds < self.seconds
@@ -76,7 +79,7 @@ def _queue_seconds(runs: Sequence[float], jobs: int) -> float:
     return max(ends)
 
 
-def sweep_seconds(by_model: Sequence[float], trials: int, seeds: int, jobs: int) -> float:
-    """From the seconds of one run of each model. The seeds wait for the last trial."""
-    trial_runs = [seconds for seconds in by_model for _ in range(trials)]
-    return _queue_seconds(trial_runs, jobs) + _queue_seconds([*by_model] * seeds, jobs)
+def sweep_seconds(one_trial: Sequence[float], one_seed: Sequence[float], trials: int, seeds: int, jobs: int) -> float:
+    """From the seconds of one trial and of one seed of each model. The seeds wait for the last trial."""
+    trial_runs = [seconds for seconds in one_trial for _ in range(trials)]
+    return _queue_seconds(trial_runs, jobs) + _queue_seconds([*one_seed] * seeds, jobs)

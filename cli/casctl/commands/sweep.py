@@ -53,6 +53,7 @@ def sweep_from_options(given: Mapping[str, Any]) -> Sweep:
         search=given["search"] or (),
         trials=given["trials"] or (_DEFAULT_TRIALS if given["search"] else 0),
         search_seed=given["search_seed"],
+        trial_updates=given["trial_updates"],
     )
 
 
@@ -73,6 +74,9 @@ def sweep(
     ] = None,
     trials: Annotated[
         int | None, Option(min=1, help="Settings to try for each model.", show_default=str(_DEFAULT_TRIALS))
+    ] = None,
+    trial_updates: Annotated[
+        int | None, Option(min=1, help="Stop each trial after this many updates.", show_default="as the seeds")
     ] = None,
     search_seed: Annotated[int, Option(help="For drawing the trials.")] = 1,
     jobs: Annotated[

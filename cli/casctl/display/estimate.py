@@ -30,7 +30,8 @@ def _counted(count: int, noun: str) -> str:
 def _print_sweep(sweep: SweepEstimate) -> None:
     runs = _counted(sweep.seeds, "seed")
     if sweep.trials:
-        runs = f"{_counted(sweep.trials, 'trial')} and {runs}"
+        trials = _counted(sweep.trials, "short trial" if sweep.has_short_trials else "trial")
+        runs = f"{trials} and {runs}"
     print(f"{sweep.folder.name}: {runs} of each model, {sweep.jobs} at a time, each on {sweep.hardware}")
     rows = []
     for model in sweep.models:
@@ -43,7 +44,7 @@ def _print_sweep(sweep: SweepEstimate) -> None:
                 _duration(model.pace.update),
                 bound + _duration(model.run.seconds),
                 _duration(model.evaluation_seconds),
-                _size(model.run.disk * (sweep.trials + sweep.seeds)),
+                _size(sweep.disk(model)),
             ]
         )
     terminal.print_table(_HEADER, rows)
