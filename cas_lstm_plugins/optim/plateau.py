@@ -12,7 +12,7 @@ from cas_lstm_plugins.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-_THRESHOLD = 1e-4  # the relative gain that counts, as in torch
+_THRESHOLD = 1e-4  # the relative gain that counts, as in torch, unless the task has a --min-gain
 
 
 @dataclass
@@ -47,10 +47,11 @@ class PlateauSchedule(FairseqLRScheduler):
         self.follows_task = False
         self.step_update(0)
 
-    def validated(self, score: float) -> None:
+    def validated(self, score: float, min_gain: float = 0.0) -> None:
         """Record a validation's score, and lower the rate if too many have shown no gain."""
         sign = 1 if self.cfg.maximize_best_checkpoint_metric else -1
-        if self.best is None or sign * (score - self.best) > _THRESHOLD * abs(self.best):
+        threshold = min_gain or _THRESHOLD
+        if self.best is None or sign * (score - self.best) > threshold * abs(self.best):
             self.best = float(score)
             self.bad_validations = 0
             return

@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 class StopRule:
     """What decides that a run ends: its patience, its clock and signals. `compat.hooks` asks after each update."""
 
-    best: float | None = None
+    best: float | None = None  # the last score that counted as a gain
     validations_since_best: int = 0
     clock: Clock = field(default_factory=Clock)
     interrupted: bool = False
@@ -23,12 +23,12 @@ class StopRule:
     last_validated: int = -1  # an update that overflows in fp16 leaves the count where it was
     _replaced_handlers: dict[int, Any] = field(default_factory=dict)
 
-    def out_of_patience(self, score: float | None, checkpoint_config: Any) -> bool:
-        """Record a scheduled validation, and say whether it was the last."""
+    def out_of_patience(self, score: float | None, checkpoint_config: Any, min_gain: float = 0.0) -> bool:
+        """Record a scheduled validation, and say whether it was the last. `min_gain` is a share of the best score."""
         if score is None:
             return False
         sign = 1 if checkpoint_config.maximize_best_checkpoint_metric else -1
-        if self.best is None or sign * score > sign * self.best:
+        if self.best is None or sign * (score - self.best) > min_gain * abs(self.best):
             self.best = float(score)
             self.validations_since_best = 0
         else:

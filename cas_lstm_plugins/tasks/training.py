@@ -45,7 +45,15 @@ class TrainingConfig(FairseqDataclass):
     tf32: bool = field(
         default=False, metadata={"help": "let float32 products on a GPU round their inputs to TF32 while training"}
     )
+    min_gain: float = field(
+        default=0.0, metadata={"help": "a validation is a gain only if it beats the last gain by this share"}
+    )
     update_freq: list[int] = II("optimization.update_freq")  # noqa: RUF009 (gives a string)
+
+
+def check_min_gain(config: Any) -> None:
+    if not 0 <= config.min_gain < 1:
+        raise UserError(f"--min-gain is {config.min_gain}; it must be at least 0 and below 1. For 0.5%, give 0.005.")
 
 
 def is_for_training(options: dict[str, Any]) -> bool:
@@ -85,6 +93,7 @@ class TrainingTask(FairseqTask):
         if self._began:
             return
         self._began = True
+        check_min_gain(self.cfg)
         logger.info("back end: %s", choose_backend("auto", next(model.parameters()).device))
         if self.cfg.tf32:
             torch.backends.cuda.matmul.allow_tf32 = True

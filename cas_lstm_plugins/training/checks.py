@@ -93,6 +93,7 @@ def _check_selection(args: argparse.Namespace, family: Family) -> None:
 def _check_ranges(args: argparse.Namespace) -> None:
     from cas_lstm_plugins.criterions.penalty import check_penalty
     from cas_lstm_plugins.optim.plateau import check_schedule
+    from cas_lstm_plugins.tasks.training import check_min_gain
 
     positive = [*_POSITIVE, "warmup_updates"] if args.lr_scheduler == "inverse_sqrt" else _POSITIVE
     for option in positive:
@@ -103,6 +104,8 @@ def _check_ranges(args: argparse.Namespace) -> None:
                 raise UserError(f"{flag_name(option)} is {value}; it must be above 0.")
     if args.lr_scheduler == "cas_plateau":
         check_schedule(args)
+    if hasattr(args, "min_gain"):
+        check_min_gain(args)
     if hasattr(args, "l2_penalty"):
         check_penalty(args)
     if not 0 <= getattr(args, "label_smoothing", 0) < 1:

@@ -93,6 +93,7 @@ def test_the_length_limit_is_kept_and_can_be_raised(lm_run, caplog):
         (["--tokens-per-sample", "9"], "--length-limit sets"),
         (["--task", "language_modeling"], "with the task cas_sentence_lm"),
         (["--lr-shrink", "0"], "--lr-shrink is 0"),
+        (["--min-gain", "5"], "--min-gain is 5"),
         (["--best-checkpoint-metric", "nll_loss"], "reports no"),
         (["--criterion", "label_smoothed_cross_entropy"], "Label smoothing"),
         (["--stack-layers", "7"], "layers 1 to 2"),

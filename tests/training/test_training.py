@@ -89,6 +89,22 @@ def test_patience_counts_from_the_best_score():
     assert [rule.out_of_patience(score, config) for score in (1, 0, 2, None, 2, 1)] == [False] * 5 + [True]
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_small_gains_count_once_they_add_up_to_the_minimum(sign):
+    rule, config = StopRule(), Namespace(maximize_best_checkpoint_metric=sign > 0, patience=2)
+    scores = [100 + sign * gain for gain in (0, 0.6, 1.2, 1.6, 2.0)]
+    assert [rule.out_of_patience(score, config, min_gain=0.01) for score in scores] == [False] * 4 + [True]
+
+
+def test_a_minimum_gain_lowers_the_rate_and_ends_a_run_but_the_best_is_kept(fit, tmp_path):
+    words = "--min-gain 0.9 --lr-scheduler cas_plateau --lr-patience 0 --warmup-updates 0 --lr 0.004"
+    outcome = fit(tmp_path, *words.split(), "--validate-interval-updates", "3", patience=2, max_updates=100)
+    losses = [event["loss"] for event in validations(tmp_path)]
+    assert outcome.limit == "--patience 2" and len(losses) == 3
+    assert losses[0] > losses[1] > losses[2] == outcome.saved.best
+    assert "the rate is now 0.001" in (tmp_path / "train.log").read_text(encoding="utf-8")
+
+
 def test_fine_tuning_an_export_with_selection_by_bleu_and_a_time_limit(fit, run, corpus, tmp_path):
     export(run, tmp_path / "parent")
     preprocess_translation(corpus | {"train": corpus["valid"]}, tmp_path / "data", vocab_from=tmp_path / "parent")

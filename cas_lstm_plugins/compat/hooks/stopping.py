@@ -75,10 +75,11 @@ def _should_stop_early(trainer: Any, scheduled: bool, cfg: Any, score: float | N
     """fairseq calls this between validating and saving. A validation that only closes the run counts for nothing."""
     if not scheduled:
         return False
+    min_gain = trainer.task.cfg.min_gain
     if score is not None and hasattr(trainer.lr_scheduler, "validated"):
-        trainer.lr_scheduler.validated(score)
+        trainer.lr_scheduler.validated(score, min_gain)
         trainer.lr_step_update()
-    return trainer.task.stop_rule.out_of_patience(score, cfg.checkpoint)
+    return trainer.task.stop_rule.out_of_patience(score, cfg.checkpoint, min_gain)
 
 
 def _is_worth_saving(cfg: Any, score: float) -> bool:
