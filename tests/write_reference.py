@@ -43,7 +43,7 @@ def parameter_line(parameter):
         sentences.append(f"Default: {parameter.show_default}.")
     elif parameter.show_default and parameter.default is not None and parameter.default is not False:
         sentences.append(f"Default: `{parameter.default}`.")
-    if parameter.multiple:
+    if parameter.multiple and "May be repeated." not in (parameter.help or ""):
         sentences.append("May be repeated.")
     return f"- `{name}`: {escaped(' '.join(sentences).strip())}"
 
