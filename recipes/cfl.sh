@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Five context-free languages: transformers and LSTMs, with each stack and with none
 #
-# `small` has the three transformers alone. The sweep unmarked-reversal-preset trains our own stack_rnn_lm_reversal,
-# which solves that task in a few hundred updates.
+# `small` trains each model for three epochs at one rate, and has the LSTMs in sweeps of their own, TASK-rnn. The sweeps
+# TASK-preset train our own stack_rnn_lm_reversal, which solves unmarked reversal in a few hundred updates.
 #
-# Hardware: `paper` is 450 runs of about 40,000 parameters. They need little of a GPU, so raise --jobs.
+# Hardware: `paper` is 600 runs of at most 45,000 parameters. They need little of a GPU, so raise --jobs.
 #
 # Departures: all runs of a task share one training set, where the paper draws one for each restart. Its plots show the
 # best of 10 restarts, which is the chosen trial here; it gives no figures.
@@ -13,18 +13,19 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 start "$@"
 
-models=("${TRANSFORMERS[@]}") sizes=()
+models=("${TRANSFORMERS[@]}") rnns=() sizes=()
+for model in lstm=none lstm-sup=superposition lstm-nd=nondeterministic; do
+  rnns+=(--model "${model%=*}=--arch stack_rnn_lm_cfl --stack ${model#*=}")
+done
 case $scale in
   smoke)
-    training=(--max-updates 10)
+    training=(--max-updates 10) preset_training=("${training[@]}")
     sizes=(--train-size 100 --valid-size 20 --test-size 2 --lengths 10 20 --test-lengths 10 24)
     ;;
-  small) training=(--max-updates 3000 --patience 0) ;;
+  small) training=(--max-updates 3000 --patience 0) preset_training=(--max-updates 300) ;;
   paper)
-    training=(--search lr=log:5e-4:1e-2 --trials 10)
-    for model in lstm=none lstm-sup=superposition lstm-nd=nondeterministic; do
-      models+=(--model "${model%=*}=--arch stack_rnn_lm_cfl --stack ${model#*=}")
-    done
+    training=(--search lr=log:5e-4:1e-2 --trials 10) preset_training=("${training[@]}")
+    models+=("${rnns[@]}")
     ;;
 esac
 
@@ -34,9 +35,14 @@ for task in marked-reversal unmarked-reversal padded-reversal dyck hardest-cfl; 
     sweep "$task" "$task" --arch stack_transformer_lm_cfl "${models[@]}" "${training[@]}"
     for split in valid test; do evaluate "$task" "$split"; done
   fi
-  if [[ $task == unmarked-reversal ]] && wanted "$task-preset"; then
+  if [[ $scale == small ]] && wanted "$task-rnn"; then
+    prepare "$task" cfl "$task"
+    sweep "$task-rnn" "$task" --arch stack_rnn_lm_cfl "${rnns[@]}" "${training[@]}" -- --lr 0.005
+    for split in valid test; do evaluate "$task-rnn" "$split"; done
+  fi
+  if wanted "$task-preset"; then
     prepare "$task" cfl "$task" "${sizes[@]}"
-    sweep "$task-preset" "$task" --arch stack_rnn_lm_reversal "${training[@]}" \
+    sweep "$task-preset" "$task" --arch stack_rnn_lm_reversal "${preset_training[@]}" \
       --model "lstm=--stack none" --model "lstm-nd=--stack nondeterministic"
     for split in valid test; do evaluate "$task-preset" "$split"; done
   fi

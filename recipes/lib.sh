@@ -69,6 +69,8 @@ use_environment() {
     --model "tf-nd=--stack nondeterministic")
   MOGRIFIERS=(--model "lstm=--mogrifier-rounds 0" --model mogrifier)
   CLASSIFIERS=(--model "lstm=--cell lstm" --model cas)
+  # An epoch that gains less than 0.5% halves the rate. Two of them in a row, with less than that together, end the run.
+  UNTIL_CONVERGED=(--lr-scheduler cas_plateau --lr-patience 0 --min-gain 0.005 --patience 2)
   SMALL_CHARACTER_MODEL=(--max-updates 4000 --patience 0 -- --parameter-budget 1M --tokens-per-sample 70)
   SMALL_PAIR_MODEL=(--max-updates 2000 -- --hidden-size 100 --embed-dim 100 --head-size 300 --lr-period-updates 2000)
 }

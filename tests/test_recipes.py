@@ -19,11 +19,12 @@ RECIPES = sorted(path for path in FOLDER.glob("*.sh") if path.stem not in ("lib"
 GENERATED = {"cfl", "reverse_copy"}  # these download nothing
 SEARCHING = {  # the recipes whose sweeps all search, by scale
     "smoke": {"iwslt14_de_en"},
-    "small": set(),
+    "small": {"multi30k"},
     "paper": {
         "cfl",
         "europarl_de_en",
         "iwslt14_de_en",
+        "multi30k",
         "ptb_stack_attention",
         "question_formation",
         "reverse_copy",
