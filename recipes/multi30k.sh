@@ -3,7 +3,7 @@
 #
 # Both models have one parameter budget and the same search for their rate, and train until they stop improving.
 #
-# Hardware: `small` takes two hours of one processor core. `paper` has twelve times the parameters, and wants a GPU.
+# Hardware: `small` takes about three hours of one core. `paper` has twelve times the parameters, and wants a GPU.
 #
 # Departures: no paper has this experiment. The settings that are not searched for were chosen with the CAS-LSTM.
 set -euo pipefail
