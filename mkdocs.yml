@@ -40,6 +40,7 @@ nav:
       - reference/backends.md
       - reference/formats.md
       - reference/results.md
+      - reference/context-free-results.md
       - reference/speed.md
       - reference/limits.md
   - Internals:

@@ -70,7 +70,7 @@ PARSED_ONLY = [
     (r"^head .*", "head --help"),  # its file has not been downloaded
     (r"^recipes/.*", r"mkdir -p mirror; $ROOT/\g<0> --dry-run"),
 ]
-TOO_LONG = {"results.md"}  # pages whose commands only have their options parsed
+TOO_LONG = {"results.md", "context-free-results.md"}  # pages whose commands only have their options parsed
 
 
 def shell_program(block, rules):
