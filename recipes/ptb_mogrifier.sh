@@ -2,6 +2,7 @@
 # The Penn Treebank's words and characters: LSTM against Mogrifier, and the ablations
 #
 # The model "both" adds the cell-aware gate to the Mogrifier. All models of a sweep have one parameter budget. `small`
+# searches for each word model's rate and trains it to early stopping, which takes over three hours of one core. It
 # leaves out Monte Carlo dropout and dynamic evaluation.
 #
 # Hardware: `paper` is 50 runs of 24M parameters for up to 200,000 updates, one to a GPU of 16 GB. Its evaluation
@@ -20,9 +21,14 @@ case $scale in
     methods=(--mc-dropout 2 --mc-scale 0.8 --dynamic --dynamic-batches 1 --dynamic-lr 1e-6 --tune-tokens 200)
     ;;
   small)
-    words=(--arch mogrifier_lm_small --max-updates 1400 --patience 0 -- --parameter-budget 3.75M --average-after 1100)
+    # This seed draws three rates that are well apart.
+    words=(--arch mogrifier_lm_small --search lr=log:2e-3:2e-2 --search-seed 11 --trials 3 --trial-updates 400
+      -- --parameter-budget 700k --embed-ratio 0.5 --mogrifier-rank 12 --input-dropout 0.1 --output-dropout 0.1
+      --inter-layer-dropout 0.05 --state-dropout 0.05 "${UNTIL_CONVERGED[@]}")
     characters=(--arch mogrifier_lm_small "${SMALL_CHARACTER_MODEL[@]}")
-    ablation=("${words[@]}") methods=()
+    ablation=(--arch mogrifier_lm_small --max-updates 1400 --patience 0
+      -- --parameter-budget 3.75M --average-after 1100)
+    methods=()
     ;;
   paper)
     words=(--arch mogrifier_lm_ptb) characters=(--arch mogrifier_lm_ptb_char)

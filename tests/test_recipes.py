@@ -17,9 +17,9 @@ from casctl.app import app
 FOLDER = Path(__file__).parent.parent / "recipes"
 RECIPES = sorted(path for path in FOLDER.glob("*.sh") if path.stem not in ("lib", "quickstart", "gpu_check"))
 GENERATED = {"cfl", "reverse_copy"}  # these download nothing
-SEARCHING = {  # the recipes whose sweeps all search, by scale
+SEARCHING = {  # by scale, the recipes whose sweeps all search, and single sweeps that do
     "smoke": {"iwslt14_de_en"},
-    "small": {"multi30k"},
+    "small": {"multi30k", "ptb-word"},
     "paper": {
         "cfl",
         "europarl_de_en",
@@ -52,9 +52,10 @@ def test_a_dry_run_gives_commands_that_parse_and_writes_nothing(recipe, scale, t
     for sweep in sweeps:
         assert sweep["arch"] in ARCHITECTURES and sweep["seeds"] == 2 and len(parse_models(sweep["model"])) > 1
         assert sweep["precision"] == ("auto" if scale == "paper" else None)
-        assert bool(sweep["search"]) == bool(sweep["trials"]) == (recipe.stem in SEARCHING[scale])
+        searches = recipe.stem in SEARCHING[scale] or Path(sweep["out"]).name in SEARCHING[scale]
+        assert bool(sweep["search"]) == bool(sweep["trials"]) == searches
         if sweep["search"]:
-            trials = draw_trials(sweep["search"], sweep["trials"], 1)
+            trials = draw_trials(sweep["search"], sweep["trials"], sweep["search_seed"])
             searched = [f"--{entry.partition('=')[0]}" for entry in sweep["search"]]
             assert [trial[::2] for trial in trials] == [searched] * sweep["trials"]
             assert len(set(map(tuple, trials))) == sweep["trials"] > 1
