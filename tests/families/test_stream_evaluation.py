@@ -73,6 +73,18 @@ def test_an_epsilon_that_was_searched_for_rises_as_the_rate_falls(evaluate, monk
     assert settings["dynamic_lr"] >= 1e-5 and settings["dynamic_epsilon"] > 1e-8
 
 
+@pytest.mark.parametrize("tune_tokens", [40, 200])
+def test_the_lowest_rate_is_not_kept_if_it_does_harm_without_diverging(evaluate, caplog, tune_tokens):
+    text = np.where(np.arange(200) == 60, RARE, TRAINING)
+    options = SEARCH | {"dynamic_epsilon": 4e-8, "tune_tokens": tune_tokens}
+    lowest = evaluate(text, validation=text, dynamic_lr=1e-6, **options)
+    assert 1.1 < loss(lowest["dynamic"]) / loss(lowest["temperature"]) < 1.5
+
+    results = evaluate(text, validation=text, **options)
+    assert loss(results["dynamic"]) == pytest.approx(loss(results["temperature"]))
+    assert "so the rate is 0" in caplog.text
+
+
 def test_where_dropout_only_adds_noise_the_search_goes_below_the_papers_scales(evaluate):
     text = np.tile(TRAINING, 5)
     searched = evaluate(text, validation=text, mc_dropout=1)["mc_dropout"]

@@ -233,16 +233,13 @@ class StreamEvaluation:
         self, adaptation: dynamic.Adaptation, temperature: float, rms: list[Tensor], length: int
     ) -> dynamic.Adaptation:
         """Made gentler until it helps on `length` tokens of validation text, of which the search read only a few."""
-        if length <= self.options.tune_tokens:
-            return adaptation
-        tokens = self.validation()[:length]
-        if len(tokens) <= self.options.tune_tokens:
-            return adaptation
+        tokens = self.validation()[: max(length, self.options.tune_tokens)]
         decoder = self.decoders[0]
         static_score = scoring.log_probs(decoder, self._stream(tokens), [temperature]).mean()
-        while adaptation.lr > _DYNAMIC_RATES[0]:
+        while adaptation.lr:
             self.announce(f"Checking rate {adaptation.lr:g} on {len(tokens):,} tokens of validation text")
             if dynamic.adapting_log_probs(decoder, tokens, temperature, rms, adaptation).mean() >= static_score:
-                break
+                return adaptation
             adaptation = self._gentler(adaptation)
+        logger.warning("Even the lowest rate of dynamic evaluation does harm on the validation text, so the rate is 0.")
         return adaptation
