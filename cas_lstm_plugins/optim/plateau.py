@@ -9,6 +9,7 @@ from fairseq.optim.lr_scheduler import FairseqLRScheduler, register_lr_scheduler
 from omegaconf import II
 
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.optim.gains import is_gain
 
 logger = logging.getLogger(__name__)
 
@@ -49,9 +50,7 @@ class PlateauSchedule(FairseqLRScheduler):
 
     def validated(self, score: float, min_gain: float = 0.0) -> None:
         """Record a validation's score, and lower the rate if too many have shown no gain."""
-        sign = 1 if self.cfg.maximize_best_checkpoint_metric else -1
-        threshold = min_gain or _THRESHOLD
-        if self.best is None or sign * (score - self.best) > threshold * abs(self.best):
+        if is_gain(score, self.best, self.cfg.maximize_best_checkpoint_metric, min_gain or _THRESHOLD):
             self.best = float(score)
             self.bad_validations = 0
             return

@@ -6,6 +6,7 @@ import threading
 from dataclasses import dataclass, field
 from typing import Any
 
+from cas_lstm_plugins.optim.gains import is_gain
 from cas_lstm_plugins.tasks.clock import Clock
 
 logger = logging.getLogger(__name__)
@@ -27,8 +28,7 @@ class StopRule:
         """Record a scheduled validation, and say whether it was the last. `min_gain` is a share of the best score."""
         if score is None:
             return False
-        sign = 1 if checkpoint_config.maximize_best_checkpoint_metric else -1
-        if self.best is None or sign * (score - self.best) > min_gain * abs(self.best):
+        if is_gain(score, self.best, checkpoint_config.maximize_best_checkpoint_metric, min_gain):
             self.best = float(score)
             self.validations_since_best = 0
         else:

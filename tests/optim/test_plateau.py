@@ -28,5 +28,12 @@ def test_it_follows_torchs_schedule_across_resumes(scores, patience, maximize):
         assert ours.step_update(9) == ours.optimizer.get_lr() == optimizer.param_groups[0]["lr"]
 
 
+def test_gains_after_an_infinite_first_score_keep_the_rate():
+    ours = schedule(lr_patience=0)
+    for score in (float("inf"), 100, 50):
+        ours.step(1, score)
+    assert ours.step_update(9) == 1
+
+
 def test_warm_up():
     assert [schedule(warmup_updates=3).step_update(n) for n in range(5)] == [0.25, 0.5, 0.75, 1, 1]

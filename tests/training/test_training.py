@@ -89,6 +89,14 @@ def test_patience_counts_from_the_best_score():
     assert [rule.out_of_patience(score, config) for score in (1, 0, 2, None, 2, 1)] == [False] * 5 + [True]
 
 
+@pytest.mark.parametrize("first", ["inf", "nan"])
+@pytest.mark.parametrize("min_gain", [0, 0.01])
+def test_a_run_recovers_from_a_first_score_that_is_not_finite(first, min_gain):
+    rule, config = StopRule(), Namespace(maximize_best_checkpoint_metric=False, patience=2)
+    scores = (float(first), 100, 50, 60, 60)
+    assert [rule.out_of_patience(score, config, min_gain) for score in scores] == [False] * 4 + [True]
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_small_gains_count_once_they_add_up_to_the_minimum(sign):
     rule, config = StopRule(), Namespace(maximize_best_checkpoint_metric=sign > 0, patience=2)
