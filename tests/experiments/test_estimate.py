@@ -171,6 +171,19 @@ def test_a_new_recipe_is_estimated_at_its_corpuss_real_size(casctl, listed_comma
     assert total.omissions == ["`casctl score` does not run on stand-ins, and is not counted."]
 
 
+@pytest.mark.usefixtures("_brief_and_offline")
+@pytest.mark.parametrize(("pairs", "is_scaled"), [(15, False), (100_000, True)])
+def test_a_vocabulary_that_grows_with_the_text_is_said_to_be_too_small(casctl, tmp_path, pairs, is_scaled):
+    total = recipe.RecipeEstimate(lambda stage: None)
+    total.download("europarl", tmp_path / "text", head=None, mirror=None)
+    files = {split: tmp_path / f"text/{split}.de" for split in ("train", "valid")}
+    words = ["preprocess", "translation", "--protocol", "europarl", "--train-size", pairs, "--out", tmp_path / "data"]
+    for split, source in files.items():
+        words += [f"--{split}", source, source.with_suffix(".en")]
+    total.preprocess(lambda given: casctl(*given), words, tmp_path / "data", files, {"train": pairs})
+    assert any("counted too low" in omission for omission in total.omissions) == is_scaled
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("_brief_and_offline")
 @pytest.mark.parametrize("script", RECIPES, ids=lambda path: path.stem)

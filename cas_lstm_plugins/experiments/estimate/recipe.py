@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import cas_lstm_plugins
+from cas_lstm_plugins.corpora import protocols
 from cas_lstm_plugins.corpora.downloads import sizes
 from cas_lstm_plugins.corpora.downloads.catalogue import CORPORA
 from cas_lstm_plugins.corpora.downloads.download import download
@@ -142,6 +143,12 @@ class RecipeEstimate:
         self._data_scales[out] = scales
         self.other_seconds += self._import_seconds + seconds * scales["train"]
         self.corpus_bytes += data.folder_bytes(out) * scales["train"]
+        protocol = protocols.TRANSLATION.get(manifest.settings.get("protocol") or "")
+        if protocol and protocol.subword_count and scales["train"] > 1:
+            self.omissions.append(
+                f"{out.name} keeps only frequent subwords, and its short stand-in has fewer of those than the real "
+                "text. So its models' parameters, time and disk are counted too low."
+            )
 
     def sweep(self, sweep: Sweep, jobs: int | None) -> None:
         """Times one run of each model, with the settings of its first trial. Leaves a finished sweep of one seed."""
