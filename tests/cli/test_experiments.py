@@ -221,6 +221,14 @@ def test_report_sets_published_figures_apart_and_marks_partial_data(casctl, copy
     assert "holds no sweep" in casctl("report", copy / "lstm", status=1).err
 
 
+@pytest.mark.parametrize("evaluated", ["lstm", "lstm/seed-1"])
+def test_report_leaves_out_an_evaluation_that_some_runs_lack(casctl, copy, evaluated):
+    casctl("evaluate", copy / evaluated, "--split", "valid", "--save", "mine")
+    assert "Not every run has the evaluation 'mine', so it is left out." in casctl("report", copy).out
+    [section] = json.loads((copy / "results.json").read_text())["sweeps"]
+    assert len(section["tables"]) == 1
+
+
 def test_report_says_which_published_figures_are_unknown(casctl, copy, tmp_path):
     figures = {"test": {"perplexity": {"lstm": 54.6, "mogrifier": None}}}
     (tmp_path / "published.json").write_text(json.dumps({"words": {"source": "A paper.", "figures": figures}}))

@@ -168,7 +168,7 @@ def test_suites_and_trees_go_into_comparisons_and_reports(casctl, swept, tmp_pat
     expected = [result["phenomena"]["ellipsis"]["accuracy"] for result in saved.values()]
     assert [group["mean"] for group in comparison["groups"]] == expected and "PARTIAL" in comparison["notes"][0]
 
-    casctl("report", sweep)
+    assert "Only sup had the evaluation 'trees'." in casctl("report", sweep).out
     [section] = json.loads((sweep / "results.json").read_text())["sweeps"]
     trees, zorro = section["tables"]
     direct = json.loads(casctl("parse", sweep / "sup/seed-1", "--gold", gold, "--json", "-o", tmp_path / "trees").out)
