@@ -4,7 +4,7 @@
 # `small` trains each model for three epochs at one rate, and has the LSTMs in sweeps of their own, TASK-rnn. The sweeps
 # TASK-preset train our own stack_rnn_lm_reversal, which solves unmarked reversal in a few hundred updates.
 #
-# Hardware: `paper` is 600 runs of at most 45,000 parameters. They need little of a GPU, so raise --jobs.
+# Hardware: `paper` is 600 runs of at most 46,000 parameters. They need little of a GPU, so raise --jobs.
 #
 # Departures: all runs of a task share one training set, where the paper draws one for each restart. Its plots show the
 # best of 10 restarts, which is the chosen trial here; it gives no figures.

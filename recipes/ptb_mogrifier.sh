@@ -9,7 +9,8 @@
 # runs on one GPU, and the 200 adapting passes of each run may take longer than its training.
 #
 # Departures: nothing is tuned here. The word models have the authors' tuned values, and "both" and the ablations have
-# the Mogrifier's, as does the character LSTM. Dynamic evaluation's settings come from our own search.
+# the Mogrifier's, as does the character LSTM. Dynamic evaluation's settings come from our own search. The
+# scale of Monte Carlo dropout is searched for from 0.1 to 0.9, where the paper starts at 0.6.
 set -euo pipefail
 # shellcheck source=recipes/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
