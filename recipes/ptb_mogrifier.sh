@@ -2,7 +2,7 @@
 # The Penn Treebank's words and characters: LSTM against Mogrifier, and the ablations
 #
 # The model "both" adds the cell-aware gate to the Mogrifier. All models of a sweep have one parameter budget. `small`
-# searches for each word model's rate and trains it to early stopping, which takes two to three hours of one core. It
+# searches for each word model's rate and trains it to early stopping, which takes a few hours of one core. It
 # leaves out Monte Carlo dropout and dynamic evaluation.
 #
 # Hardware: `paper` is 50 runs of 24M parameters for up to 200,000 updates, one to a GPU of 16 GB. Its evaluation
