@@ -17,6 +17,7 @@ from cas_lstm_plugins.corpora.text import (
     STDIN,
     composed,
     decode_blocks,
+    format_suffix,
     name_of,
     peek_blocks,
     peek_chunks,
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 _NO_BREAK = re.compile(f"[{NO_BREAK_SPACES}]")
 _BLOCK_ROWS = 1000
+_DOCUMENTS = (".md", ".markdown", ".srt", ".vtt")  # running text, even where they begin with a table or a tag
 
 
 @dataclass(frozen=True)
@@ -88,9 +90,13 @@ def _column_blocks(path: Path, column: str, encoding: str) -> Iterator[list[str]
         yield block
 
 
+def _is_plain(path: Path, layout: TextLayout) -> bool:
+    return layout.plain or format_suffix(path) in _DOCUMENTS
+
+
 def refuse_table(head: Sequence[str], path: Path, layout: TextLayout) -> None:
     """Raises if the first lines of a file that is to be running text are those of a table or a TMX."""
-    if not layout.plain and (kind := table_kind(head, path)):
+    if not _is_plain(path, layout) and (kind := table_kind(head, path)):
         raise _not_running_text(path, kind, layout)
 
 
@@ -128,13 +134,15 @@ def _line_blocks(
 ) -> Iterator[list[str]]:
     name = name_of(path)
     first_bytes, chunks = peek_chunks(path)
-    if not layout.plain and is_tmx(first_bytes):  # before decoding, as it may be one long line in any encoding
+    if not _is_plain(path, layout) and is_tmx(
+        first_bytes
+    ):  # before decoding, as it may be one long line in any encoding
         raise _not_running_text(path, TMX, layout)
     head, blocks = peek_blocks(decode_blocks(chunks, name, encoding))
     if note_no_breaks:
         blocks = _noting_no_breaks(blocks, name)
     first_line = next(filter(str.strip, head), "")
-    if not layout.plain and has_markup(first_line):
+    if not _is_plain(path, layout) and has_markup(first_line):
         return without_markup(blocks, first_line, name, titles, layout.keep_entities)
     refuse_table(head, path, layout)
     return blocks

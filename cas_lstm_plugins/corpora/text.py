@@ -51,6 +51,11 @@ def name_of(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
+def format_suffix(path: Path) -> str:
+    """The ending that names a file's format, in lower case: ".csv" for "Reviews.CSV.gz"."""
+    return Path(re.sub(r"\.(gz|xz|bz2)$", "", path.name.lower())).suffix
+
+
 def composed(text: str) -> str:
     """`text` in NFC, in which an accented letter is one character however it was typed."""
     return unicodedata.normalize("NFC", text)

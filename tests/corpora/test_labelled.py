@@ -12,7 +12,7 @@ from cas_lstm_plugins.corpora.labelled.columns import ColumnSpec
 from cas_lstm_plugins.corpora.labelled.examples import parse, read_labelled
 from cas_lstm_plugins.corpora.labelled.labels import label_numbers, learn_labels
 from cas_lstm_plugins.corpora.labelled.unlabelled import read_rows
-from cas_lstm_plugins.corpora.tables.csv_rows import spreadsheet_row
+from cas_lstm_plugins.corpora.tables.table import spreadsheet_row
 from cas_lstm_plugins.corpora.text import read_lines
 from cas_lstm_plugins.corpora.vectors import read_vectors
 from cas_lstm_plugins.corpora.words import Tokenizer

@@ -1,7 +1,6 @@
 """Cutting lines of CSV or TSV into rows of cells, and writing cells that a spreadsheet takes as text."""
 
 import csv
-import io
 import logging
 import re
 import tempfile
@@ -9,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from cas_lstm_plugins.corpora.tables.table import Row, is_number
+from cas_lstm_plugins.corpora.tables.table import Row
 from cas_lstm_plugins.corpora.text import MAX_LINE_BYTES
 from cas_lstm_plugins.errors import UserError
 
@@ -145,21 +144,3 @@ def split_rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]
     if delimiter == "\t":
         return _tab_rows(lines, name)
     return _quoted_rows(lines, delimiter, name)
-
-
-def spreadsheet_row(cells: Iterable[str]) -> str:
-    """One line of TSV, with no line end, whose cells stay text when a spreadsheet opens it.
-
-    Tabs and line breaks become spaces, quotes are escaped as in CSV, and a formula gets an apostrophe in front.
-
-    Example:
-        The cell `=1+1` is written as `'=1+1`, and `-3` as it is.
-    """
-    safe_cells = []
-    for cell in cells:
-        cell = re.sub(r"[\t\r\n]", " ", cell)
-        is_formula = re.match(r"\s*[=+@-]\s*\S", cell) and not is_number(cell)
-        safe_cells.append(f"'{cell}" if is_formula else cell)
-    line = io.StringIO()
-    csv.writer(line, delimiter="\t", lineterminator="").writerow(safe_cells)
-    return line.getvalue()

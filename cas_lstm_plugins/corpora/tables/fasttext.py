@@ -4,10 +4,10 @@ import itertools
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 
+from cas_lstm_plugins.corpora.tables.names import LABEL_PREFIX
 from cas_lstm_plugins.corpora.tables.table import SAMPLE_ROWS, Row, Table
 from cas_lstm_plugins.errors import UserError
 
-LABEL_PREFIX = "__label__"
 _LABEL = re.compile(rf"(?<!\S){LABEL_PREFIX}([^\s,;]+)(?!\S)")  # anywhere in the line, as fastText has it
 _LABEL_COLUMN = 1
 

@@ -4,6 +4,7 @@ import functools
 import re
 import unicodedata
 
+LABEL_PREFIX = "__label__"  # fastText's
 # Each is a `name_key`.
 TEXT_NAMES = ("text", "sentence", "review", "tweet", "comment", "message", "content", "body", "phrase", "utterance")
 LABEL_NAMES = ("label", "goldlabel", "isduplicate", "class", "sentiment", "category", "target", "intent", "polarity")

@@ -1,8 +1,10 @@
 """What every kind of table offers: named or numbered columns, and rows as a stream."""
 
 import abc
+import csv
+import io
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cas_lstm_plugins.corpora.tables.names import language_tag, name_key
@@ -10,6 +12,8 @@ from cas_lstm_plugins.errors import UserError
 
 SAMPLE_ROWS = 200  # this many rows decide a table's separator, header and columns
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?%?")
+# After +, - or @, it takes an operator, a bracket or a cell's address to compute. Ids and handles have none of these.
+_FORMULA = re.compile(r"(?=.*\w)\s*(=|[-+@](.*[^\w .,:@%-]|[A-Z]{1,3}\d+$))")
 
 
 class Row(NamedTuple):
@@ -27,6 +31,21 @@ class Row(NamedTuple):
 def is_number(cell: str) -> bool:
     """Whether a cell holds a number and nothing else."""
     return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def spreadsheet_row(cells: Iterable[object]) -> str:
+    """One line, with no line end, of any TSV that we write. Formulas stay text in a spreadsheet, and ids still join.
+
+    Tabs and line breaks become spaces, quotes are escaped as in CSV, and a formula gets an apostrophe in front.
+
+    Example:
+        `=1+1` and `@SUM(A1)` get the apostrophe. `-3`, `-xKq3_Zw` and `@anna` are written as they are.
+    """
+    texts = (re.sub(r"[\t\r\n]", " ", str(cell)) for cell in cells)
+    line = io.StringIO()
+    writer = csv.writer(line, delimiter="\t", lineterminator="")
+    writer.writerow(f"'{text}" if _FORMULA.match(text) and not is_number(text) else text for text in texts)
+    return line.getvalue()
 
 
 class Table(abc.ABC):

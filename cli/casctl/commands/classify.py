@@ -9,7 +9,7 @@ from typer import Option
 from cas_lstm_plugins.corpora.labelled.columns import ColumnSpec
 from cas_lstm_plugins.corpora.labelled.unlabelled import read_rows
 from cas_lstm_plugins.corpora.lines import LineWarnings
-from cas_lstm_plugins.corpora.tables.csv_rows import spreadsheet_row
+from cas_lstm_plugins.corpora.tables.table import spreadsheet_row
 from cas_lstm_plugins.corpora.text import STDIN
 from cas_lstm_plugins.corpora.unknown_text import warn_if_many_unknown
 from cas_lstm_plugins.errors import UserError
@@ -29,9 +29,7 @@ def _line(result: "Classified", kept: dict[str, str], as_json: bool) -> str:
     if as_json:
         return json_text(({"columns": kept} if kept else {}) | dataclasses.asdict(result))
     shares = (f"{label}={share:.6f}" for label, share in result.probabilities.items())
-    if kept:  # a table with the user's columns goes to a spreadsheet, and bare predictions to a script
-        return spreadsheet_row([*kept.values(), result.label, *shares])
-    return "\t".join([result.label, *shares])
+    return spreadsheet_row([*kept.values(), result.label, *shares])
 
 
 def classify(
