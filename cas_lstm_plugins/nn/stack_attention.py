@@ -58,10 +58,6 @@ class StackAttention(nn.Module):
         torch.Size([2, 1000, 64])
     """
 
-    # For layers that were pickled whole without these.
-    window: int | None = None
-    depth: int | None = None
-
     def __init__(
         self,
         embed_dim: int,

@@ -106,14 +106,6 @@ def test_a_bound_lifts_the_length_limit_and_the_refusal_suggests_one(variant):
         layer(x)
 
 
-def test_a_layer_that_was_pickled_with_no_bounds_runs():
-    layer = StackAttention(4)
-    x = torch.randn(1, 6, 4)
-    expected = layer(x)
-    del layer.window, layer.depth
-    torch.testing.assert_close([layer(x), layer.step(x)[0]], [expected, expected])
-
-
 def test_the_length_limit_counts_real_steps():
     layer, x = StackAttention(4, length_limit=5), torch.randn(1, 6, 4)
     assert layer(x, torch.tensor([[True] + [False] * 5]))[0, 1:].all()
