@@ -19,7 +19,7 @@ from cas_lstm_plugins.models.padded_rnn import reading_order
 from cas_lstm_plugins.models.stack_rnn import StackRNNDecoder
 from cas_lstm_plugins.models.stack_transformer.layers import StackSelfAttention
 from cas_lstm_plugins.models.stack_transformer.model import StackTransformerDecoder, StackTransformerEncoder
-from cas_lstm_plugins.ops.stack.functional import run_stack
+from cas_lstm_plugins.ops.stack import run_stack
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +105,7 @@ def _probe_stack_rnn(reader: StackRNNDecoder, tokens: Tensor) -> Probe:
     actions = reader.actions(control).unflatten(2, reader.action_shape)
     bottom = None if reader.bottom is None else reader.bottom.sigmoid()
     weights = actions.softmax(2) if bottom is None else actions
-    readings, _ = run_stack(weights, reader.values(control).sigmoid(), bottom, None, False, "auto", reader.bound)
+    readings, _ = run_stack(weights, reader.values(control).sigmoid(), bottom, bound=reader.bound)
     trace = StackTrace(actions=actions[:, None], readings=readings.flatten(2)[:, lead:], lead=lead, bound=reader.bound)
     return Probe(layers=layers, stacks={1: trace})
 

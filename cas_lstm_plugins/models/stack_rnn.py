@@ -20,11 +20,10 @@ from cas_lstm_plugins.ops.backends import choose_backend
 from cas_lstm_plugins.ops.modes import is_eager
 from cas_lstm_plugins.ops.precision import product_dtype, upcast
 from cas_lstm_plugins.ops.recurrent import State
-from cas_lstm_plugins.ops.stack import StackState, guard
-from cas_lstm_plugins.ops.stack.state import action_shape
+from cas_lstm_plugins.ops.stack import StackState, action_shape, guard
 
 if TYPE_CHECKING:
-    from cas_lstm_plugins.ops.stack.controlled import Scan
+    from cas_lstm_plugins.ops.stack.stack_rnn import Scan
 
 _VALUE_DIM = 5
 _GATES = 4
@@ -198,7 +197,7 @@ class StackRNNDecoder(StreamDecoder):
         """`_start` and `_read` for tokens [B, n] as one fused loop, or None if that cannot give their result."""
         if not self._can_fuse(tokens):
             return None
-        from cas_lstm_plugins.ops.stack import controlled
+        from cas_lstm_plugins.ops.stack import stack_rnn
 
         [lstm] = self.lstm.weights()
         from_symbol, from_reading = lstm.input.split([len(self.dictionary), self._reading_size])
@@ -209,12 +208,12 @@ class StackRNNDecoder(StreamDecoder):
             centred = control[units:] - self.mean_symbol @ control[units:]
             control_inputs = control_inputs + F.embedding(tokens, self._gain * centred)
         gate_inputs = F.embedding(tokens, from_symbol) + lstm.bias
-        weights = controlled.ControllerWeights(
+        weights = stack_rnn.ControllerWeights(
             recurrent=torch.cat([from_reading, lstm.hidden]),
             control=control[:units],
             bottom=torch.zeros_like(self.values.bias) if self.bottom is None else self.bottom.sigmoid(),
         )
-        return controlled.scan(gate_inputs, control_inputs, weights, self.action_shape)
+        return stack_rnn.scan(gate_inputs, control_inputs, weights, self.action_shape)
 
     def _start(self, batch: int, states: Tensor | None) -> _Progress:
         h = c = upcast(self.output.weight.new_zeros(batch, self.config.hidden_size))

@@ -12,7 +12,7 @@ from cas_lstm_plugins.ops.backends import BACKENDS
 from cas_lstm_plugins.ops.modes import eager_only, needs_builtin_ops
 from cas_lstm_plugins.ops.precision import upcast
 from cas_lstm_plugins.ops.stack import KINDS, StackState
-from cas_lstm_plugins.ops.stack.functional import check_bound, run_stack
+from cas_lstm_plugins.ops.stack.api import check_bound, run_stack
 from cas_lstm_plugins.ops.stack.state import action_shape, check_length, check_padding_mask
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -185,7 +185,16 @@ class StackAttention(nn.Module):
         actions, values = self._project(x)
         bottoms = self._bottoms(x.size(0))
         mask = self._for_each_head(mask)
-        return run_stack(actions, values, bottoms, mask, weigh, self.backend, self.bound, self._limit())
+        return run_stack(
+            actions,
+            values,
+            bottoms,
+            padding_mask=mask,
+            return_weights=weigh,
+            backend=self.backend,
+            bound=self.bound,
+            length_limit=self._limit(),
+        )
 
     def _project(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Actions [BH, n, ...] and values [BH, n, m], in at least float32: exp() soon overflows in half precision."""

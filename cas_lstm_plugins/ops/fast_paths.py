@@ -8,15 +8,17 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.ops.self_check import SelfCheck, isolated, root_cause
 
 FAST_PATHS = ("persistent-scan", "spread-stack", "replay", "fused-optimizer")
+_NOISE_SHARE = 0.01
 logger = logging.getLogger(__name__)
 
 
@@ -50,6 +52,19 @@ def best_seconds(work: Callable[[], object], device: torch.device, repeats: int 
 def _wait_for(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
+
+
+@torch.no_grad()
+def relative_error(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
+    """The largest difference between a pair of tensors, as a share of the expected one's norm. NaN if any is NaN.
+
+    A hundredth of the norm of them all is added to each norm. Some gradients, such as that of a bias before batch norm,
+    are zero but for rounding, and no two implementations agree on those.
+    """
+    pairs = zip(found, expected, strict=True)
+    differences = torch.stack([(ours.double() - theirs.double()).norm() for ours, theirs in pairs])
+    norms = torch.stack([tensor.double().norm() for tensor in expected])
+    return (differences / (norms + _NOISE_SHARE * norms.norm())).max().item()
 
 
 class Comparison(NamedTuple):

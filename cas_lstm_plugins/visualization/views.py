@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cas_lstm_plugins.nn.tracing import LayerTrace
 from cas_lstm_plugins.ops import nondeterministic_stack, superposition_stack
-from cas_lstm_plugins.ops.stack.runs import Move, best_run, expected_actions, from_band
+from cas_lstm_plugins.ops.stack.viterbi import Move, best_run, expected_actions, from_band
 
 View = dict[str, Any]
 _BINS = 50

@@ -14,7 +14,7 @@ from cas_lstm_plugins.families.lm.brackets import ParseMetrics, bracket_f1, brac
 from cas_lstm_plugins.inference.batching import map_batches
 from cas_lstm_plugins.inference.embedding import choose_stack, probe_lines
 from cas_lstm_plugins.inference.words import WordLine, WordReader, warning_of_unknown_words
-from cas_lstm_plugins.ops.stack.runs import best_run
+from cas_lstm_plugins.ops.stack.viterbi import best_run
 
 _SUPERPOSITION_ACTIONS = ("push", "pop", "no-op")
 

@@ -5,7 +5,7 @@ always one that some step pushed, so a reading is a weighted sum of pushed vecto
 the actions alone, and one matrix product does the rest.
 """
 
-from cas_lstm_plugins.ops.stack.functional import nondeterministic_stack, superposition_stack
-from cas_lstm_plugins.ops.stack.state import KINDS, StackState
+from cas_lstm_plugins.ops.stack.api import nondeterministic_stack, run_stack, superposition_stack
+from cas_lstm_plugins.ops.stack.state import KINDS, StackState, action_shape
 
-__all__ = ["KINDS", "StackState", "nondeterministic_stack", "superposition_stack"]
+__all__ = ["KINDS", "StackState", "action_shape", "nondeterministic_stack", "run_stack", "superposition_stack"]

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from cas_lstm_plugins.ops import nondeterministic_stack
-from cas_lstm_plugins.ops.stack.runs import Move, best_run, expected_actions, from_band
+from cas_lstm_plugins.ops.stack.viterbi import Move, best_run, expected_actions, from_band
 
 
 def all_runs(actions, window):

@@ -15,9 +15,10 @@ def run_stack(
     actions: Tensor,
     values: Tensor,
     bottom: Tensor | None,
-    mask: Tensor | None,
-    weigh: bool,
-    backend: str,
+    *,
+    padding_mask: Tensor | None = None,
+    return_weights: bool = False,
+    backend: str = "auto",
     bound: int | None = None,
     length_limit: int | None = None,
 ) -> tuple[Tensor, Tensor | None]:
@@ -27,8 +28,8 @@ def run_stack(
         actions: [B, n, ...].
         values: [B, n, m].
         bottom: [m] or [B, m] for nondeterministic stacks, or None for superposition stacks.
-        mask: [B, n], true at the steps to skip.
-        weigh: whether to return weights.
+        padding_mask: [B, n], true at the steps to skip.
+        return_weights: whether to return weights.
         backend: "auto" or one of `BACKENDS`. Under `torch.func` and for ONNX, the reference runs in any case.
         bound: the window or the depth.
         length_limit: a row with more real steps is refused.
@@ -36,11 +37,11 @@ def run_stack(
     Returns:
         Readings [B, n, S, m], and weights [B, n, S, elements] or None. Both are at least float32.
     """
-    arguments = (actions, values, bottom, mask, weigh, backend, bound, length_limit)
+    arguments = (actions, values, bottom, padding_mask, return_weights, backend, bound, length_limit)
     if not needs_custom_op():
         return run_whole(*arguments)
     results = opaque_stack(*arguments)
-    return results[0], results[1] if weigh else None
+    return results[0], results[1] if return_weights else None
 
 
 def _result(parts: tuple[Tensor, Tensor | None], actions: Tensor, values: Tensor) -> Tensor | tuple[Tensor, Tensor]:
@@ -87,7 +88,15 @@ def superposition_stack(
         torch.Size([2, 100, 8])
     """
     check_bound("depth", depth)
-    parts = run_stack(probabilities, values, None, padding_mask, return_weights, backend, depth)
+    parts = run_stack(
+        probabilities,
+        values,
+        None,
+        padding_mask=padding_mask,
+        return_weights=return_weights,
+        backend=backend,
+        bound=depth,
+    )
     return _result(parts, probabilities, values)
 
 
@@ -126,5 +135,7 @@ def nondeterministic_stack(
         torch.Size([2, 100, 2, 3, 8])
     """
     check_bound("window", window)
-    parts = run_stack(actions, values, bottom, padding_mask, return_weights, backend, window)
+    parts = run_stack(
+        actions, values, bottom, padding_mask=padding_mask, return_weights=return_weights, backend=backend, bound=window
+    )
     return _result(parts, actions, values)
