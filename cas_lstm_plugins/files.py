@@ -1,4 +1,4 @@
-"""Files and folders that appear whole or not at all."""
+"""Files and folders that appear whole or not at all, and folders that must not lead outside themselves."""
 
 import contextlib
 import glob
@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
@@ -18,6 +18,7 @@ from cas_lstm_plugins.errors import UserError
 _LONGEST_NAME = 100  # characters; file systems allow little more
 _INSIDE = "contents"  # names the hidden folder that fills an existing one
 _LOCK = "lock"
+_PLAIN_NAME = re.compile(r"\w[\w.+-]*")
 _OPEN_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
 
 
@@ -95,6 +96,34 @@ def atomic_dir(path: Path) -> Iterator[Path]:
                 raise UserError(f"Something else wrote {path} in the meantime. Choose another --out.")
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def check_contained(folder: Path, names: Iterable[object], subfolders: Iterable[str]) -> None:
+    """Refuse a stored folder that could make us read or write anything but its own files.
+
+    Args:
+        folder: One that may have come from someone else.
+        names: What its manifest holds that becomes part of a path or of a flag's value, such as a language.
+        subfolders: Those that we look into. Any others are the user's own business.
+    """
+    for name in names:
+        if not isinstance(name, str) or not all(map(_PLAIN_NAME.fullmatch, name.split("/"))):
+            raise UserError(
+                f"The manifest of {folder} has {name!r:.200} where a plain name belongs, so it is refused. "
+                "Get an unchanged copy of the folder."
+            )
+    entries = [path for path in folder.iterdir() if not path.is_dir()]
+    for name in subfolders:
+        entries += [folder / name, *(folder / name).glob("*")]
+    home = os.path.realpath(folder)
+    for path in entries:
+        if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(home):
+            raise UserError(
+                f"{path} is a link that leads out of {folder}, and only a folder's own files are used. "
+                "If you trust it, put a copy in its place, as `cp -rL` does."
+            )
+        if path.is_fifo() or path.is_char_device() or path.is_block_device():
+            raise UserError(f"{path} is a pipe or a device, not a file. Remove it.")
 
 
 def sha256(path: Path) -> str:
