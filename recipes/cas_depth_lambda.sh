@@ -2,6 +2,7 @@
 # CAS-LSTM on SNLI: does its gain grow with depth, and how much does lambda matter?
 #
 # `small` is narrower, on 100,000 pairs and with no GloVe.
+# As in the paper, training reads only the first 35 tokens of each sentence.
 #
 # Hardware: `paper` is 70 runs of 10 epochs, one to a GPU of 8 GB. GloVe is a 2 GB download, and 6 GB on disk.
 #
@@ -12,10 +13,17 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 start "$@"
 
+cut=(--train-length 35)
 case $scale in
   smoke) depths=(3) lambdas=(0.5 trainable peephole) training=(--arch cas_classifier_tiny --max-updates 20) ;;
-  small) depths=(2 4) lambdas=(0.5 0.25 0.75) training=(--arch cas_classifier_snli "${SMALL_PAIR_MODEL[@]}") ;;
-  paper) depths=(2 3 4 5) lambdas=(0.5 0.25 0.75 trainable none peephole) training=(--arch cas_classifier_snli) ;;
+  small)
+    depths=(2 4) lambdas=(0.5 0.25 0.75)
+    training=(--arch cas_classifier_snli "${SMALL_PAIR_MODEL[@]}" "${cut[@]}")
+    ;;
+  paper)
+    depths=(2 3 4 5) lambdas=(0.5 0.25 0.75 trainable none peephole)
+    training=(--arch cas_classifier_snli -- "${cut[@]}")
+    ;;
 esac
 
 # experiment NAME MODELS...

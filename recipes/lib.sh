@@ -99,7 +99,7 @@ END
 start() {
   ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 404)) || fail "The recipes need bash 4.4 or newer. Install that."
   scale=small out='' mirror='' seeds='' jobs='' dry_run=false estimate=false
-  only=() precision=() swept=false smoke_lines=300
+  given=() only=() precision=() swept=false smoke_lines=300
   while (($#)); do
     case $1 in
       -h | --help) recipe_help && exit ;;
@@ -108,6 +108,8 @@ start() {
       --*=*) set -- "" "${1%%=*}" "${1#*=}" "${@:2}" ;;
       --scale | --out | --mirror | --seeds | --gpus | --jobs | --precision | --only)
         [[ -n ${2:-} ]] || fail "$1 needs a value. See --help."
+        [[ $1 == --only || " ${given[*]} " != *" $1 "* ]] || fail "$1 is given twice, and takes one value. Give it once."
+        given+=("$1")
         case $1 in
           --gpus) export CUDA_VISIBLE_DEVICES=${2#none} ;;
           --precision) precision=("$1" "$2") ;;

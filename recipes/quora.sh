@@ -3,6 +3,7 @@
 #
 # `paper` needs the split of Wang et al.; `casctl download quora-bimpm` says what to put in --mirror. The other scales
 # split Quora's own file, and have only "lstm" and "cas", which read in both directions. `small` has no GloVe.
+# As in the paper, training reads only the first 25 tokens of each sentence.
 #
 # Hardware: `paper` is 15 runs of 10 epochs, one to a GPU of 8 GB. GloVe is a 2 GB download, and 6 GB on disk.
 #
@@ -12,15 +13,16 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 start "$@"
 
+cut=(--train-length 25)
 models=("${CLASSIFIERS[@]}")
 case $scale in
   smoke) training=(--arch cas_classifier_tiny --max-updates 20) held_out=(--test-size 0.1) ;;
   small)
-    training=(--arch cas_classifier_quora "${SMALL_PAIR_MODEL[@]}")
+    training=(--arch cas_classifier_quora "${SMALL_PAIR_MODEL[@]}" "${cut[@]}")
     held_out=(--valid-size 5000 --test-size 10000)
     ;;
   paper)
-    training=(--arch cas_classifier_quora)
+    training=(--arch cas_classifier_quora -- "${cut[@]}")
     models+=(--model "cas-2=--directions 1 --embed-dropout 0.1 --head-dropout 0.1")
     ;;
 esac

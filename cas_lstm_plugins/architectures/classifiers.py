@@ -13,18 +13,20 @@ _COMMON: Settings = {
     "best_checkpoint_metric": "accuracy",
     "maximize_best_checkpoint_metric": True,
 }
+# A checkpoint is three times the weights, and the mean of a classifier's last ones is seldom better than its best.
+_FEW_CHECKPOINTS: Settings = {"keep_last_epochs": 1, "keep_interval_updates": 1}
 _ADAM: Settings = {**_COMMON, "optimizer": "cas_adam", "lr": 0.001, "lr_scheduler": "cosine"}
 # The paper has pretrained vectors. Random ones must move much further, so they are stored small and scaled up.
 _FROM_SCRATCH: Settings = {"embeddings": "trained", "embed_init": 0.02, "embed_scale": 5.0}
 
 
-def _pairs(corpus: str, settings: Settings, train_length: int) -> Architecture:
+def _pairs(corpus: str, settings: Settings) -> Architecture:
     return Architecture(
         model="cas_classifier",
         task="classification",
         summary=f"the paper's model for {corpus}: {settings.get('num_layers', 2)} layers of 300 in each direction",
         settings={"embed_dropout": 0.15, **settings},
-        preset={**_ADAM, "l2_penalty": 0.002, "train_length": train_length},
+        preset={**_ADAM, **_FEW_CHECKPOINTS, "l2_penalty": 0.002},
         epochs=10,
         validations_per_epoch=10,
         without_vectors=_FROM_SCRATCH,
@@ -40,6 +42,7 @@ def _sentiment(corpus: str, width: int) -> Architecture:
         settings={"hidden_size": width, "embeddings": "trained", "embed_dropout": 0.5, **head},
         preset={
             **_COMMON,
+            **_FEW_CHECKPOINTS,
             "optimizer": "adadelta",
             "lr": 1.0,
             "lr_scheduler": "cas_plateau",
@@ -62,9 +65,9 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         epochs=10,
         validations_per_epoch=1,
     ),
-    "cas_classifier_snli": _pairs("SNLI", {"num_layers": 3, "head_layers": 2, "head_dropout": 0.15}, train_length=35),
-    "cas_classifier_mnli": _pairs("MultiNLI", {"head_layers": 2, "head_dropout": 0.2}, train_length=55),
-    "cas_classifier_quora": _pairs("Quora", {"pair_features": "symmetric", "head_dropout": 0.2}, train_length=25),
+    "cas_classifier_snli": _pairs("SNLI", {"num_layers": 3, "head_layers": 2, "head_dropout": 0.15}),
+    "cas_classifier_mnli": _pairs("MultiNLI", {"head_layers": 2, "head_dropout": 0.2}),
+    "cas_classifier_quora": _pairs("Quora", {"pair_features": "symmetric", "head_dropout": 0.2}),
     "cas_classifier_sst2": _sentiment("SST-2", width=150),
     "cas_classifier_sst5": _sentiment("SST-5", width=300),
 }

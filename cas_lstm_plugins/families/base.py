@@ -138,6 +138,10 @@ class Family(ABC):
         """What an export's model card says of the data, besides its sizes: a text for each heading, with no path."""
         return {}
 
+    def export_details(self, folder: ModelFolder) -> dict[str, Any]:
+        """The family's keys for an export's manifest. `folder` is the run, with the weights that are exported."""
+        return folder.manifest.details
+
     def ensemble_key(self, manifest: Manifest) -> object:
         """What models must share, besides their vocabulary, to work together."""
         return None

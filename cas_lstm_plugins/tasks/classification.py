@@ -23,6 +23,9 @@ from cas_lstm_plugins.tasks.training import TrainingConfig, TrainingTask
 
 logger = logging.getLogger(__name__)
 
+_LONGEST_TEXT = 50_000  # tokens; the backward pass needs all the states of one text at once
+_MOST_PADDED_TOKENS = 32_768  # in a batch that a GPU replays, since there padding costs as much as text
+
 
 @dataclass
 class ClassificationConfig(TrainingConfig):
@@ -34,6 +37,12 @@ class ClassificationConfig(TrainingConfig):
 def check_classification(config: Any, data: DataManifest, embed_dim: int) -> None:
     if config.train_length < 0:
         raise UserError(f"--train-length is {config.train_length}; it must be at least 0.")
+    longest = max(data.splits["train"].longest)
+    if min(longest, config.train_length or longest) > _LONGEST_TEXT:
+        raise UserError(
+            f"A training text has {longest:,} tokens, and the limit is {_LONGEST_TEXT:,}. Shorten it, or train on the "
+            f"start of each text with `-- --train-length {_LONGEST_TEXT}`."
+        )
     vectors = data.details["vectors"]
     if vectors and not config.init_weights and vectors["width"] != embed_dim:
         width = vectors["width"]
@@ -69,6 +78,7 @@ class _Examples(FairseqDataset):
             "ntokens": int(self.lengths[rows].sum()),
             "net_input": {"src_tokens": tokens.unflatten(0, (len(rows), -1))},
             "target": torch.from_numpy(self.labels[rows]).long(),
+            "skip_replay": tokens.numel() > _MOST_PADDED_TOKENS,
         }
 
     def num_tokens(self, index: int) -> int:

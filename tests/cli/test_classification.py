@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.testing import assert_close
 
 import cas_lstm_plugins
@@ -72,9 +73,13 @@ def test_evaluate_agrees_with_training_and_with_classify(casctl, mood_run, sheet
     valid = json.loads(casctl("evaluate", mood_run, "--split", "valid", "--checkpoint", "last", "--json").out)
     events = map(json.loads, (mood_run / "metrics.jsonl").read_text().splitlines())
     last = [event for event in events if event["event"] == "valid"][-1]
-    assert (valid["accuracy"], valid["cross_entropy"] / np.log(2)) == pytest.approx(
-        (last["accuracy"], last["loss"]), abs=1e-3
-    )
+    rows = [json.loads(line) for line in (mood_run / "text/valid.jsonl").open()]
+    results = cas_lstm_plugins.load(mood_run, checkpoint="last").classify(row["texts"] for row in rows)
+    log_probs = torch.tensor([list(result.probabilities.values()) for result in results], dtype=torch.float64).log()
+    true = torch.tensor([valid["labels"].index(row["label"]) for row in rows])
+    unscaled_bits = F.cross_entropy(log_probs * valid["temperatures"][0], true).item() / np.log(2)
+    assert (valid["accuracy"], unscaled_bits) == pytest.approx((last["accuracy"], last["loss"]), abs=1e-3)
+    assert valid["cross_entropy"] == pytest.approx(F.nll_loss(log_probs, true).item())
     whole = json.loads(casctl("evaluate", mood_run, "--input", sheet, "--json").out)
     predicted = [line.split("\t")[0] for line in casctl("classify", mood_run, "--input", sheet).out.splitlines()]
     true = [row["Label"] for row in csv.DictReader(sheet.open())]
@@ -120,9 +125,9 @@ def test_classify_copies_the_columns_that_it_is_asked_for(casctl, mood_run, tabl
     assert "no columns 'id'" in casctl(*words, "--keep-column", "id", stdin=table.encode(), status=1).err
 
 
-def test_bare_predictions_spell_the_labels_as_they_are():
+def test_a_numeric_label_stays_bare_and_no_probability_becomes_a_formula():
     result = Classified(label="-1", probabilities={"-1": 0.75, '"a"': 0.25}, tokens=1, unknown=0)
-    assert classify._line(result, {}, as_json=False) == '-1\t-1=0.750000\t"a"=0.250000'
+    assert classify._line(result, {}, as_json=False) == '-1\t\'-1=0.750000\t"""a""=0.250000"'
 
 
 def test_every_split_that_is_scored_is_checked_by_its_hash(casctl, mood_run, sheet, tmp_path):
@@ -196,6 +201,30 @@ def test_the_schedule_follows_the_data_and_the_batch(casctl, moods, tmp_path):
     )
     line = casctl(*words[:-2], 30, "--", "--hidden-size", 2).out
     assert "--lr-period-updates 90 " in line and "--save-interval" not in line
+
+
+@pytest.mark.parametrize("corpus", ["snli", "mnli", "quora"])
+def test_no_preset_cuts_texts_or_keeps_many_checkpoints(casctl, moods, tmp_path, corpus):
+    words = ["train", moods, "--arch", f"cas_classifier_{corpus}", "--out", tmp_path, "--dry-run"]
+    line = casctl(*words, "--", "--hidden-size", 2).out
+    assert "--train-length" not in line
+    assert "--keep-last-epochs 1 " in line and "--keep-interval-updates 1 " in line
+
+
+def test_a_run_that_cuts_texts_says_so_and_resumes_alike(casctl, moods, tmp_path):
+    words = ["train", moods, "--arch", "cas_classifier_tiny", "--out", tmp_path / "run"]
+    result = casctl(*words, "--max-updates", 1, "--", "--train-length", 3)
+    assert "only the first 3 tokens" in result.out + result.err
+    assert "--train-length 3 " in casctl(*words, "--dry-run").out
+
+
+def test_a_text_too_long_to_train_on_is_refused_at_once(casctl, tmp_path):
+    (tmp_path / "a.tsv").write_text("text\tlabel\n" + "b\tx\nc\ty\n" * 4 + "a " * 50_001 + "\tx\n")
+    files = {"train": tmp_path / "a.tsv", "valid": tmp_path / "a.tsv"}
+    preprocess_classification(files, tmp_path / "data", ClassificationOptions(tokenizer="spaces"))
+    words = ["train", tmp_path / "data", "--arch", "cas_classifier_tiny", "--out", tmp_path / "run", "--dry-run"]
+    assert "50,001 tokens" in casctl(*words, status=1).err
+    casctl(*words, "--", "--train-length", 50_000)
 
 
 def test_a_resumed_run_warns_when_it_will_outlast_its_cosine(casctl, moods, mood_run):

@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from cas_lstm_plugins.criterions.classification_loss import ClassificationLoss, ClassificationLossConfig
 from cas_lstm_plugins.families.classification.metrics import label_agreement
+from cas_lstm_plugins.models.classifier.encoder import TOKENS_AT_ONCE
 
 SMALL = {"hidden_size": 5, "embed_dim": 4, "head_size": 6}
 PAIRS = torch.tensor([[[4, 5, 6, 7], [8, 1, 1, 1]], [[9, 4, 1, 1], [5, 5, 6, 1]], [[7, 1, 1, 1], [7, 1, 1, 1]]])
@@ -52,6 +53,35 @@ def test_pair_features(classifier, features):
     a, b = (model.sentences(PAIRS[:, side]) for side in (0, 1))
     expected = torch.cat([a, b, (a - b).abs(), a * b][0 if features == "all" else 2 :], dim=1)
     assert_close(model(PAIRS), model.head(expected))
+
+
+def test_a_batch_in_pieces_has_the_same_gradients_and_holds_few_states(classifier, monkeypatch):
+    model = classifier(**SMALL, embed_dropout=0.0, head_dropout=0.0).double().train()
+    tokens = torch.randint(4, 10, (12, 2, 30))
+    tokens[torch.arange(30) >= torch.randint(1, 31, (12, 2, 1))] = 1
+
+    def run():
+        held = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: held.append(x.numel()) or x, lambda x: x):
+            logits = model(tokens)
+        return [logits, *torch.autograd.grad(logits.sin().sum(), list(model.parameters()))], sum(held)
+
+    whole, held_whole = run()
+    monkeypatch.setitem(TOKENS_AT_ONCE, "cpu", 25)  # less than the longest text
+    in_pieces, held_in_pieces = run()
+    assert_close(in_pieces, whole)
+    assert held_in_pieces < held_whole / 10
+
+
+def test_pieces_are_computed_again_with_the_same_dropout(classifier, monkeypatch):
+    monkeypatch.setitem(TOKENS_AT_ONCE, "cpu", 4)
+    encoder = classifier(**SMALL, embed_dropout=0.5).sentences.double().train()
+
+    def seeded(weight):  # gradcheck moves the embeddings in place
+        torch.manual_seed(0)
+        return encoder(PAIRS.flatten(0, 1))
+
+    assert torch.autograd.gradcheck(seeded, encoder.embed.weight, fast_mode=True)
 
 
 def test_one_row_trains_and_leaves_batch_norm_alone(classifier):

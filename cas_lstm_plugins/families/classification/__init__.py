@@ -27,10 +27,10 @@ if TYPE_CHECKING:
 _LOGGED_PLACES = 3  # of the metrics of a validation
 
 
-def _classifier(folder: ModelFolder, models: Sequence[Any]) -> Classifier:
+def _classifier(folders: Sequence[ModelFolder], models: Sequence[Any]) -> Classifier:
     from cas_lstm_plugins.families.classification.classifier import Classifier
 
-    return Classifier(folder, models)
+    return Classifier(folders, models)
 
 
 class ClassificationFamily(Family):
@@ -97,6 +97,11 @@ class ClassificationFamily(Family):
                 f"{data.folder} has other labels or another number of texts than {parent.path}. Train afresh."
             )
 
+    def training_notes(self, run: Manifest, args: Namespace) -> list[str]:
+        if not args.train_length:
+            return []
+        return [f"Training reads only the first {args.train_length} tokens of each text (--train-length)."]
+
     def training_warnings(self, data: DataManifest, split: str, selected_by: str, best: Mapping[str, Any]) -> list[str]:
         metric = selected_by if selected_by in self.selection_metrics else "accuracy"
         labels = data.info(ClassificationInfo).labels
@@ -119,12 +124,16 @@ class ClassificationFamily(Family):
         info = manifest.info(ClassificationInfo)
         return {"Labels": "; ".join(info.labels), "Texts in a row": str(info.sides)}
 
+    def export_details(self, folder: ModelFolder) -> dict[str, Any]:
+        [temperature] = self.load([folder], "cpu").temperatures
+        return folder.manifest.details | {"temperature": temperature}
+
     def ensemble_key(self, manifest: Manifest) -> object:
         info = manifest.info(ClassificationInfo)
         return info.labels, info.sides, info.tokenizer, info.cased
 
     def load(self, folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> Classifier:
-        return _classifier(folders[0], build_models(folders, device, length_limit))
+        return _classifier(folders, build_models(folders, device, length_limit))
 
     def eval_options(self, folders: Sequence[ModelFolder], config: EvalConfig) -> set[str]:
         return {"label_column"} if config.text.source else set()
@@ -136,6 +145,9 @@ class ClassificationFamily(Family):
             name = f"the '{result.split}' split" if result.split else "this text"
             warn_if_many_unknown(name, result.unknown, result.tokens, remedy)
         return Evaluation(metrics=metrics)
+
+    def is_outdated(self, manifest: Manifest, evaluation: Evaluation, method: Mapping[str, Any]) -> bool:
+        return "calibration_error" not in evaluation.metrics.values()
 
     def line_preparer(self, manifest: Manifest) -> Callable[[str, int], str]:
         tokenizer = manifest.info(ClassificationInfo).make_tokenizer()
@@ -149,7 +161,7 @@ class ClassificationFamily(Family):
     def line_views(self, folder: ModelFolder, model: Any, line: str) -> list[dict[str, Any]]:
         if folder.manifest.info(ClassificationInfo).sides != 1:
             return []
-        [result] = _classifier(folder, [model]).classify([line])
+        [result] = _classifier([folder], [model]).classify([line])
         return [{"view": "label", "part": "", "label": result.label, "probabilities": result.probabilities}]
 
 

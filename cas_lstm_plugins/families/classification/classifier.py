@@ -1,5 +1,6 @@
 """What `cas_lstm_plugins.load` returns for a classifier."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.corpora.lines import checked_lines, chunks
+from cas_lstm_plugins.corpora.lines import checked_lines, chunks, rows_of
 from cas_lstm_plugins.corpora.subwords import EOS, UNK
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.families.classification.calibration import find_temperature
 from cas_lstm_plugins.families.classification.info import ClassificationInfo
 from cas_lstm_plugins.inference.batching import map_batches, padded
 from cas_lstm_plugins.inference.decoding import Decoding
@@ -32,7 +34,7 @@ class Classified:
 
 
 class Classifier:
-    """Labels raw sentences or pairs. Several models average their probabilities.
+    """Labels raw sentences or pairs. The probabilities are calibrated, and several models average theirs.
 
     Example:
         >>> classifier = cas_lstm_plugins.load("run")
@@ -41,14 +43,21 @@ class Classifier:
         'positive'
     """
 
-    def __init__(self, folder: ModelFolder, models: Sequence[Any]) -> None:
+    def __init__(self, folders: Sequence[ModelFolder], models: Sequence[Any]) -> None:
+        folder = folders[0]
         info = folder.manifest.info(ClassificationInfo)
         self.labels = info.labels
+        self._folders = folders
         self._models = models
         self._vocabulary = folder.vocabulary
         self._tokenizer = info.make_tokenizer()
         self._sides = info.sides
         self._device = next(models[0].parameters()).device
+
+    @functools.cached_property
+    def temperatures(self) -> list[float]:
+        """What each model's logits are divided by, as fitted on its validation rows."""
+        return [self._temperature(folder, model) for folder, model in zip(self._folders, self._models, strict=True)]
 
     def classify(
         self, rows: Iterable[str | Sequence[str]], *, batch_size: int = Decoding.batch_size
@@ -56,14 +65,12 @@ class Classifier:
         """The label of each row.
 
         Args:
-            rows: Each is a raw text, or for a model of pairs two of them.
+            rows: Each is a raw text, or for a model of pairs two of them. They may be in an array or a data frame.
             batch_size: Rows at once. It changes speed and memory, not results.
         """
         decoding = Decoding(batch_size=batch_size)
-        if isinstance(rows, str):
-            raise UserError("Give a list of rows, not one string: write [text].")
         results: list[Classified] = []
-        for chunk in chunks(self._checked(number, row) for number, row in enumerate(rows, 1)):
+        for chunk in chunks(self._checked(number, row) for number, row in enumerate(rows_of(rows), 1)):
             results += self._classify([self._encode(row) for row in chunk], decoding.batch_size)
         return results
 
@@ -102,14 +109,28 @@ class Classifier:
     def _encode(self, texts: Iterable[str]) -> _EncodedRow:
         return self._vocabulary.encode([self._tokenizer(text) for text in texts])
 
-    def _classify(self, rows: list[_EncodedRow], batch_size: int) -> list[Classified]:
-        def classify_batch(batch: list[int]) -> list[Classified]:
-            tokens = padded([text or [EOS] for n in batch for text in rows[n]], self._device)
-            by_model = [model(tokens.unflatten(0, (len(batch), -1))).double().softmax(1) for model in self._models]
-            distributions = torch.stack(by_model).mean(0).tolist()
-            return [self._result(rows[n], distribution) for n, distribution in zip(batch, distributions, strict=True)]
+    def _logits(self, model: torch.nn.Module, rows: list[_EncodedRow], batch_size: int) -> Tensor:
+        """[rows, labels], in float64 on the CPU."""
 
-        return map_batches([max(map(len, row)) for row in rows], batch_size, classify_batch)
+        def run_batch(batch: list[int]) -> list[Tensor]:
+            tokens = padded([text or [EOS] for n in batch for text in rows[n]], self._device)
+            return list(model(tokens.unflatten(0, (len(batch), -1))).cpu())
+
+        return torch.stack(map_batches([max(map(len, row)) for row in rows], batch_size, run_batch)).double()
+
+    def _temperature(self, folder: ModelFolder, model: torch.nn.Module) -> float:
+        def logits_of(rows: list[Sequence[str]]) -> Tensor:
+            return self._logits(model, [self._encode(row) for row in rows], Decoding.batch_size)
+
+        return find_temperature(folder, model, logits_of)
+
+    def _classify(self, rows: list[_EncodedRow], batch_size: int) -> list[Classified]:
+        by_model = [
+            (self._logits(model, rows, batch_size) / temperature).softmax(1)
+            for model, temperature in zip(self._models, self.temperatures, strict=True)
+        ]
+        distributions = torch.stack(by_model).mean(0).tolist()
+        return [self._result(row, distribution) for row, distribution in zip(rows, distributions, strict=True)]
 
     def _result(self, row: _EncodedRow, distribution: list[float]) -> Classified:
         return Classified(

@@ -1,12 +1,14 @@
 """A classifier's metrics on stored splits or on a labelled file."""
 
+from __future__ import annotations
+
 import dataclasses
 import json
 import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from cas_lstm_plugins.corpora.labelled.example import Example
 from cas_lstm_plugins.corpora.labelled.examples import read_labelled
@@ -16,28 +18,31 @@ from cas_lstm_plugins.corpora.text import name_of
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.base import Family
 from cas_lstm_plugins.families.classification.info import ClassificationInfo
-from cas_lstm_plugins.families.classification.metrics import ClassificationMetrics, label_agreement
+from cas_lstm_plugins.families.classification.metrics import ClassificationMetrics, calibration_error, label_agreement
 from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.storage.splits import StoredSplit, choose_split, split_names
+
+if TYPE_CHECKING:
+    from cas_lstm_plugins.families.classification.classifier import Classifier
 
 logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _TestSet:
+class LabelledRows:
     split: str | None
     rows: list[Sequence[str]]
     true_labels: list[str]  # spelt as the model spells them
 
 
-def _test_set(examples: list[Example], labels: list[str], split: str | None, name: str) -> _TestSet:
+def _labelled_rows(examples: list[Example], labels: list[str], split: str | None, name: str) -> LabelledRows:
     numbers = label_numbers(examples, labels, name)
     rows: list[Sequence[str]] = [example.texts for example in examples]
-    return _TestSet(split=split, rows=rows, true_labels=[labels[number] for number in numbers])
+    return LabelledRows(split=split, rows=rows, true_labels=[labels[number] for number in numbers])
 
 
-def _read_file(path: Path, text: EvalInput, info: ClassificationInfo) -> _TestSet:
+def _read_file(path: Path, text: EvalInput, info: ClassificationInfo) -> LabelledRows:
     name = name_of(path)
     is_binary = set(map(label_key, info.labels)) == set(BINARY_LABELS.values())
     examples = read_labelled(path, info.with_known_columns(text.columns), text.encoding, is_binary).examples
@@ -46,13 +51,13 @@ def _read_file(path: Path, text: EvalInput, info: ClassificationInfo) -> _TestSe
         raise UserError(f"{name} has no labelled rows. For text with no labels, use `casctl classify`.")
     if left_out := len(examples) - len(labelled):
         logger.warning("%d rows of %s have no label, or a neutral one, and are left out.", left_out, name)
-    return _test_set(labelled, info.labels, None, name)
+    return _labelled_rows(labelled, info.labels, None, name)
 
 
-def _read_split(split: StoredSplit, info: ClassificationInfo) -> _TestSet:
+def read_split(split: StoredSplit, info: ClassificationInfo) -> LabelledRows:
     records = map(json.loads, split.lines())
     examples = [Example(n, tuple(record["texts"]), record["label"]) for n, record in enumerate(records, 1)]
-    return _test_set(examples, info.labels, split.name, f"The '{split.name}' split")
+    return _labelled_rows(examples, info.labels, split.name, f"The '{split.name}' split")
 
 
 def _splits_to_read(first: StoredSplit, was_asked_for: bool) -> list[StoredSplit]:
@@ -63,18 +68,22 @@ def _splits_to_read(first: StoredSplit, was_asked_for: bool) -> list[StoredSplit
     return [first, *(choose_split(first.folder, name, first.endings) for name in others)]
 
 
-def _measure(classifier: Any, test_set: _TestSet, batch_size: int) -> ClassificationMetrics:
+def _measure(classifier: Classifier, test_set: LabelledRows, batch_size: int) -> ClassificationMetrics:
     results = classifier.classify(test_set.rows, batch_size=batch_size)
     losses = [
         -math.log(max(result.probabilities[label], math.ulp(0)))
         for result, label in zip(results, test_set.true_labels, strict=True)
     ]
+    confidences = [result.probabilities[result.label] for result in results]
+    is_right = [result.label == label for result, label in zip(results, test_set.true_labels, strict=True)]
     agreement = label_agreement(test_set.true_labels, [result.label for result in results], classifier.labels)
     return ClassificationMetrics(
         **vars(agreement),
         tokens=sum(result.tokens for result in results),
         unknown=sum(result.unknown for result in results),
         cross_entropy=math.fsum(losses) / len(losses),
+        calibration_error=calibration_error(confidences, is_right),
+        temperatures=classifier.temperatures,
         split=test_set.split,
     )
 
@@ -86,7 +95,7 @@ def evaluate_classifier(family: Family, folders: Sequence[ModelFolder], config: 
         test_sets = [_read_file(text.source, text, info)]
     else:
         splits = _splits_to_read(family.find_split(folders[0], text), was_asked_for=bool(text.split))
-        test_sets = [_read_split(split, info) for split in splits]
+        test_sets = [read_split(split, info) for split in splits]
     classifier = family.load(folders, config.device, config.length_limit)
     results = [_measure(classifier, test_set, config.decoding.batch_size) for test_set in test_sets]
     if len(results) == 1:

@@ -1,8 +1,8 @@
-"""The result of evaluating a classifier: accuracy, and each class's precision, recall and F1, all in per cent."""
+"""The result of evaluating a classifier: how right its labels are, in per cent, and how honest its probabilities."""
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ from cas_lstm_plugins.records import optional
 
 _WIDEST_MATRIX = 12  # labels; with more, only the commonest errors are printed
 _ERRORS_SHOWN = 20
+_CONFIDENCE_BINS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,14 +63,24 @@ def label_agreement(true: Sequence[str], predicted: Sequence[str], labels: Seque
     )
 
 
+def calibration_error(confidences: Sequence[float], is_right: Sequence[bool]) -> float:
+    """The mean gap, from 0 to 1, between confidence and accuracy, over rows in bins of like confidence."""
+    excess_by_bin: defaultdict[int, float] = defaultdict(float)
+    for confidence, right in zip(confidences, is_right, strict=True):
+        excess_by_bin[min(int(confidence * _CONFIDENCE_BINS), _CONFIDENCE_BINS - 1)] += confidence - right
+    return sum(map(abs, excess_by_bin.values())) / len(confidences)
+
+
 @dataclass(frozen=True, kw_only=True)
 class ClassificationMetrics(LabelAgreement, Metrics):
     higher_is_better = ("accuracy", "macro_f1")
-    lower_is_better = ("cross_entropy",)
+    lower_is_better = ("cross_entropy", "calibration_error")
 
     tokens: int
     unknown: int
-    cross_entropy: float  # nats a row
+    cross_entropy: float  # the log loss, in nats a row
+    calibration_error: float | None = optional()
+    temperatures: list[float] | None = optional()  # of each model
     splits: dict[str, ClassificationMetrics] | None = optional()  # if there are several; the rest is of the first
 
     def reported(self) -> list[str]:
@@ -87,6 +98,7 @@ class ClassificationMetrics(LabelAgreement, Metrics):
         return [
             f"{self.split or source}: {counts}",
             f"Accuracy {self.accuracy:.2f}%, macro F1 {self.macro_f1:.2f}",
+            f"Log loss {self.cross_entropy:.4f}, calibration error {self.calibration_error:.4f}",
             "",
             Table(["Label", "Precision", "Recall", "F1", "Rows"], rows),
             "",

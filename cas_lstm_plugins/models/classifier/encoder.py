@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
+from torch.utils.checkpoint import checkpoint
 
 from cas_lstm_plugins.models.classifier.config import ClassifierConfig
 from cas_lstm_plugins.models.padded_rnn import run_padded
@@ -12,6 +13,22 @@ from cas_lstm_plugins.nn.stacked_lstm import StackedLSTM
 from cas_lstm_plugins.ops.dropout import dropout
 from cas_lstm_plugins.ops.packing import last_rows, sequence_of_rows
 from cas_lstm_plugins.ops.precision import upcast
+
+# The tokens whose states are held at once for the backward pass. A GPU needs more to stay busy.
+TOKENS_AT_ONCE = {"cpu": 8192, "gpu": 32_768}
+
+
+def _pieces(lengths: list[int], most_tokens: int) -> list[list[int]]:
+    """The rows' numbers, longest first, in groups of at most so many tokens, or else of one row."""
+    pieces: list[list[int]] = []
+    room = 0
+    for row in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
+        if lengths[row] > room:
+            pieces.append([])
+            room = most_tokens
+        pieces[-1].append(row)
+        room -= lengths[row]
+    return pieces
 
 
 class SentenceEncoder(nn.Module):
@@ -42,7 +59,17 @@ class SentenceEncoder(nn.Module):
 
         Packing skips the work on padding. With `packed` false the result is the same, and the host never waits.
         """
-        return self._encode_packed(tokens) if packed else self._encode_padded(tokens)
+        if not packed:
+            return self._encode_padded(tokens)
+        lengths = tokens.ne(self.pad).sum(1).cpu()
+        pieces = _pieces(lengths.tolist(), TOKENS_AT_ONCE["cpu" if tokens.is_cpu else "gpu"])
+        if len(pieces) == 1:
+            return self._encode_packed(tokens, lengths)
+        # Each piece is computed again in the backward pass, so memory holds one at a time. Smaller batches would do
+        # that too, but the head's batch norm would then see other statistics.
+        vectors = [checkpoint(self._encode_packed, tokens[rows], lengths[rows], use_reentrant=False) for rows in pieces]
+        order = torch.tensor([row for rows in pieces for row in rows], device=tokens.device)
+        return torch.cat(vectors)[order.argsort()]
 
     def _embed(self, tokens: Tensor) -> Tensor:
         return dropout(self.config.embed_scale * self.embed(tokens), self.config.embed_dropout, self.training)
@@ -52,9 +79,8 @@ class SentenceEncoder(nn.Module):
         width = self.config.hidden_size
         return torch.cat([at_last_token[:, :width], at_first_token[:, width:]], dim=1)
 
-    def _encode_packed(self, tokens: Tensor) -> Tensor:
-        lengths = tokens.ne(self.pad).sum(1)
-        packed = pack_padded_sequence(tokens, lengths.cpu(), batch_first=True, enforce_sorted=False)
+    def _encode_packed(self, tokens: Tensor, lengths: Tensor) -> Tensor:
+        packed = pack_padded_sequence(tokens, lengths, batch_first=True, enforce_sorted=False)
         output, _ = self.rnn(packed._replace(data=self._embed(packed.data)))
         rows = output.data
         if self.config.pooling == "last":
