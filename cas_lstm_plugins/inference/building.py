@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import cas_lstm_plugins
 from cas_lstm_plugins import devices
-from cas_lstm_plugins.architectures import find_architecture
+from cas_lstm_plugins.architectures import ARCHITECTURES, find_architecture
 from cas_lstm_plugins.corpora.subwords import SPECIALS
 from cas_lstm_plugins.corpora.units import Vocabulary
 from cas_lstm_plugins.errors import UserError
@@ -17,6 +17,8 @@ from cas_lstm_plugins.storage.model_folder import ModelFolder
 
 if TYPE_CHECKING:
     import torch
+
+_STREAM_TASK = "cas_stream_lm"
 
 
 def _choose_device(name: str) -> torch.device:
@@ -76,8 +78,21 @@ def _build_model(folder: ModelFolder, dictionary: Any, length_limit: int | None)
     return model.eval()
 
 
+def is_trained_on_a_stream(arch: str, stock_task: Mapping[str, Any] | None = None) -> bool:
+    """casctl trains with an architecture's own task. fairseq-train also takes another, or a model's bare name."""
+    if stock_task:
+        return stock_task["_name"] == _STREAM_TASK
+    if arch in ARCHITECTURES:
+        return ARCHITECTURES[arch].preset.get("task") == _STREAM_TASK
+    return arch == "mogrifier_lm"
+
+
 def build_models(folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> list[Any]:
     """The folders' models, which share a vocabulary, ready for inference on `device`."""
     dictionary = fairseq_dictionary(folders[0].vocabulary)
     target = _choose_device(device)
-    return [_build_model(folder, dictionary, length_limit).to(target) for folder in folders]
+    models: list[Any] = [_build_model(folder, dictionary, length_limit).to(target) for folder in folders]
+    for folder, model in zip(folders, models, strict=True):
+        if is_trained_on_a_stream(folder.manifest.arch, folder.stock_task):
+            model.decoder.find_line_start()
+    return models

@@ -15,6 +15,7 @@ from cas_lstm_plugins.corpora.subwords import EOS, PAD
 from cas_lstm_plugins.models.cas_lstm.encoder import CASLSTMEncoder
 from cas_lstm_plugins.models.classifier.encoder import SentenceEncoder
 from cas_lstm_plugins.models.mogrifier.decoder import MogrifierDecoder
+from cas_lstm_plugins.models.mogrifier.reader import by_layer
 from cas_lstm_plugins.models.padded_rnn import reading_order
 from cas_lstm_plugins.models.stack_rnn import StackRNNDecoder
 from cas_lstm_plugins.models.stack_transformer.layers import StackSelfAttention
@@ -55,14 +56,20 @@ def _with_end(tokens: Tensor) -> Tensor:
     return F.pad(tokens, (0, 1), value=PAD).scatter(1, lengths, EOS)
 
 
-def _recurrent_layers(directions: Sequence[Any], x: Tensor, padding: Tensor) -> list[Tensor]:
-    """x [B, T, m] -> x, and each layer's output with the directions, each a `MultilayerRNN`, side by side."""
+def _recurrent_layers(
+    directions: Sequence[Any], x: Tensor, padding: Tensor, states: Tensor | None = None
+) -> list[Tensor]:
+    """x [B, T, m] -> x, and each layer's output with the directions, each a `MultilayerRNN`, side by side.
+
+    `states` [B, L, 2, d] are each layer's first h and c, if those are not zeros.
+    """
     batch, length = padding.shape
     by_direction = []
     for index, rnn in enumerate(directions):
         order = reading_order(padding, backwards=index == 1)
         zeros = x.new_zeros(batch, rnn.layers[0].hidden_size)
-        _, layers = rnn(x.flatten(0, 1)[order], [(zeros, zeros)] * len(rnn.layers), [batch] * length)
+        first = [(zeros, zeros)] * len(rnn.layers) if states is None else by_layer(states)
+        _, layers = rnn(x.flatten(0, 1)[order], first, [batch] * length)
         outputs = [h for h, _ in layers]
         if rnn.residual:
             outputs = list(itertools.accumulate(outputs))
@@ -73,7 +80,8 @@ def _recurrent_layers(directions: Sequence[Any], x: Tensor, padding: Tensor) -> 
 @probe.register
 def _probe_mogrifier(reader: MogrifierDecoder, tokens: Tensor) -> Probe:
     tokens = _after_start(tokens)
-    layers = _recurrent_layers([reader.reader.rnn], reader.reader.embed(tokens), tokens.eq(PAD))
+    states = reader.new_line(len(tokens)).states
+    layers = _recurrent_layers([reader.reader.rnn], reader.reader.embed(tokens), tokens.eq(PAD), states)
     return Probe(layers=[layer[:, 1:] for layer in layers], stacks={})
 
 

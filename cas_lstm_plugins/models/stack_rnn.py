@@ -171,7 +171,7 @@ class StackRNNDecoder(StreamDecoder):
         if progress is not None:
             hidden = self._read(prev_output_tokens[:, -1:], progress)
         elif self.carries_state:
-            progress = self._start(len(prev_output_tokens), None if memory is None else memory.states)
+            progress = self._start(len(prev_output_tokens), (memory or self.new_line(len(prev_output_tokens))).states)
             hidden = self._read(prev_output_tokens, progress)
         else:
             progress = self._start(len(prev_output_tokens), None)
@@ -265,6 +265,10 @@ class StackRNNDecoder(StreamDecoder):
             self.extract_features(self.temperature.new_zeros(1, 1, dtype=torch.int64), memory=memory)
         assert memory.states is not None
         return memory.states.new_zeros(batch, memory.states.size(1))
+
+    def without_stack(self, states: Tensor) -> Tensor:
+        h_and_c = states[:, : 2 * self.config.hidden_size]
+        return F.pad(h_and_c, (0, states.size(1) - h_and_c.size(1)))
 
     def values_per_token(self) -> int:
         column = (self.bound or 0) * self.action_shape[:-1].numel() ** 2

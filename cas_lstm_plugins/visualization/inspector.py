@@ -38,7 +38,7 @@ class _Recording:
 
 
 class Inspector:
-    """Works on the CPU, a line at a time, each from the zero state."""
+    """Works on the CPU, a line at a time, each on its own."""
 
     def __init__(self, folder: ModelFolder, max_tokens: int) -> None:
         [self._model] = build_models([folder], "cpu")

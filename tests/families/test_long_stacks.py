@@ -50,7 +50,8 @@ def test_a_stream_model_is_exported_scored_sampled_and_drawn(rnn_run, casctl, tm
     lines = model.generate(["I", "I"], seed=1, max_tokens=9)
     assert lines == cas_lstm_plugins.load(rnn_run).generate(["I", "I"], seed=1, max_tokens=9)
     alone, carried = ([line.log_prob for line in model.score(lines, continuous=flag)] for flag in (False, True))
-    assert alone[0] == pytest.approx(carried[0], abs=1e-4) and alone[1] != pytest.approx(carried[1], abs=1e-4)
+    assert alone[0] != pytest.approx(carried[0], abs=1e-4)  # only the stream starts from zeros
+    assert alone[1] != pytest.approx(carried[1], abs=1e-4)
 
     [view] = json.loads(casctl("inspect", rnn_run, "--text", "I " * 8, "--json").out)["views"]
     top = torch.tensor(view["top"])

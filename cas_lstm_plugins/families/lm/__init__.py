@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -20,9 +20,10 @@ from cas_lstm_plugins.families.lm.eval_text import read_eval_text
 from cas_lstm_plugins.families.lm.info import TASK, LMInfo
 from cas_lstm_plugins.families.lm.metrics import LMMetrics
 from cas_lstm_plugins.families.lm.suite_metrics import SuiteMetrics
+from cas_lstm_plugins.inference.building import is_trained_on_a_stream
 from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput, Evaluation
 from cas_lstm_plugins.inference.stream_options import StreamOptions
-from cas_lstm_plugins.storage.manifest import DataManifest, Manifest
+from cas_lstm_plugins.storage.manifest import DataManifest, Manifest, ModelManifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 
 if TYPE_CHECKING:
@@ -120,6 +121,14 @@ class LMFamily(Family):
             text_tokens = metrics.tokens - metrics.sentences  # the end of a line is never unknown
             warn_if_many_unknown("this text", metrics.unknown, text_tokens, self.unknown_text_remedy(manifest))
         return Evaluation(metrics=metrics)
+
+    def is_outdated(self, manifest: Manifest, evaluation: Evaluation, method: Mapping[str, object]) -> bool:
+        # Version 0.1.0 read a line on its own from the zero state, whatever the model was trained on.
+        metrics = evaluation.metrics
+        assert isinstance(manifest, ModelManifest)
+        assert isinstance(metrics, LMMetrics | SuiteMetrics | ParseMetrics)
+        is_of_a_stream = isinstance(metrics, LMMetrics) and metrics.state_across_lines
+        return is_trained_on_a_stream(manifest.arch) and not is_of_a_stream and not metrics.warm_start
 
     def read_lines(self, manifest: Manifest, path: Path, encoding: str, layout: TextLayout) -> Iterable[str]:
         return read_lm_lines(path, manifest.unit, encoding, layout=layout)

@@ -8,6 +8,7 @@ from statistics import fmean
 from cas_lstm_plugins.corpora.parse_trees import ParseTree, Span
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.inference.metrics import Metrics, Summary, Table
+from cas_lstm_plugins.records import optional
 
 _PUNCTUATION_TAGS = {",", ".", ":", "``", "''", "-LRB-", "-RRB-", "HYPH", "$", "#"}
 
@@ -83,6 +84,7 @@ class ParseMetrics(Metrics):
     right_branching_f1: float
     right_branching_corpus_f1: float
     sentences: int
+    warm_start: bool | None = optional()  # if lines on their own start in the state that follows an end of line
 
     def reported(self) -> list[str]:
         return ["f1"]

@@ -11,9 +11,10 @@ from cas_lstm_plugins.families.base import Announce
 from cas_lstm_plugins.families.lm.continuations import continuation_probabilities, continuation_start
 from cas_lstm_plugins.families.lm.eval_text import EvalText
 from cas_lstm_plugins.families.lm.info import LMInfo
-from cas_lstm_plugins.families.lm.language_model import load_language_model
+from cas_lstm_plugins.families.lm.language_model import LanguageModel, load_language_model
 from cas_lstm_plugins.families.lm.lower_bound import LowerBound
 from cas_lstm_plugins.families.lm.metrics import LMMetrics, perplexity_of
+from cas_lstm_plugins.families.lm.scorer import warm_start
 from cas_lstm_plugins.families.lm.stream_evaluation import StreamEvaluation
 from cas_lstm_plugins.families.lm.word_surprisal import WordScorer
 from cas_lstm_plugins.inference.evaluation import EvalConfig
@@ -33,12 +34,15 @@ def _lower_bound(folder: ModelFolder, text: EvalText) -> LowerBound | None:
     return LowerBound(cfl, strings, cfl.lengths.get(text.split or ""), text.name)
 
 
-def _line_metrics(folder: ModelFolder, text: EvalText, log_probs: list[float], tokens: int, unknown: int) -> LMMetrics:
+def _line_metrics(
+    folder: ModelFolder, model: LanguageModel, text: EvalText, log_probs: list[float], tokens: int, unknown: int
+) -> LMMetrics:
     return LMMetrics(
         **vars(perplexity_of(math.fsum(log_probs), tokens, folder.manifest.unit)),
         unknown=unknown,
         sentences=len(text.lines),
         state_across_lines=False,
+        warm_start=warm_start(model.models),
         split=text.split,
         text_form=WordForm.from_name(folder.manifest.text_form).name,
     )
@@ -53,7 +57,7 @@ def evaluate_lines(folders: Sequence[ModelFolder], text: EvalText, config: EvalC
         log_probs += [line.log_prob for line in block]
         tokens += sum(line.tokens for line in block)
         unknown += sum(line.unknown for line in block)
-    metrics = _line_metrics(folders[0], text, log_probs, tokens, unknown)
+    metrics = _line_metrics(folders[0], model, text, log_probs, tokens, unknown)
     return bound.added_to(metrics, log_probs) if bound else metrics
 
 
@@ -66,7 +70,7 @@ def evaluate_continuations(folders: Sequence[ModelFolder], text: EvalText, confi
     scored = WordScorer(model.models, model.reader, config.decoding.batch_size)(lines)
     tokens = sum(len(line.tokens) + 1 for line in lines)
     unknown = sum(line.tokens.count(UNK) for line in lines)
-    metrics = _line_metrics(folders[0], text, [line.log_prob for line in scored], tokens, unknown)
+    metrics = _line_metrics(folders[0], model, text, [line.log_prob for line in scored], tokens, unknown)
     whole, first_word = continuation_probabilities(scored, starts)
     return dataclasses.replace(metrics, continuation_probability=whole, first_word_probability=first_word)
 

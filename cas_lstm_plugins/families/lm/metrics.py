@@ -62,6 +62,7 @@ class LMMetrics(Perplexity, Metrics):
     unknown: int
     sentences: int
     state_across_lines: bool
+    warm_start: bool | None = optional()  # if lines on their own start in the state that follows an end of line
     text_form: str | None = optional()  # if the text is lower-cased or has its punctuation split off
 
     # For lines with a marker: means over the lines, of what follows it.

@@ -1,5 +1,6 @@
 """The constituents that a stack model's actions mark in each line."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from cas_lstm_plugins.corpora.parse_trees import ParseTree, Span, unescaped
 from cas_lstm_plugins.corpora.subwords import split_words
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.lm.brackets import ParseMetrics, bracket_f1, bracketed, spans_from_actions
+from cas_lstm_plugins.families.lm.scorer import warm_start
 from cas_lstm_plugins.inference.batching import map_batches
 from cas_lstm_plugins.inference.embedding import choose_stack, probe_lines
 from cas_lstm_plugins.inference.words import WordLine, WordReader, warning_of_unknown_words
@@ -35,6 +37,7 @@ class Parser:
         if len(models) > 1:
             raise UserError("A tree comes from one model's stack, so an ensemble has none. Name one model.")
         self._decoder = models[0].decoder
+        self._warm_start = warm_start(models)
         self._reader = reader
         self._layer = layer
         self._head = head
@@ -51,7 +54,8 @@ class Parser:
         places = [f"{name}, line {tree.line}" for tree in gold]
         [lines] = warning_of_unknown_words([self._reader.read(list(map(self._as_text, words)), places)])
         spans = self._spans(lines)
-        return bracket_f1(spans, gold), list(map(bracketed, words, spans))
+        metrics = dataclasses.replace(bracket_f1(spans, gold), warm_start=self._warm_start)
+        return metrics, list(map(bracketed, words, spans))
 
     def _as_text(self, words: Sequence[str]) -> str:
         """A model that was trained on a treebank's words keeps their escapes. Each must stay one word."""

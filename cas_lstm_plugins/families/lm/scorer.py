@@ -21,7 +21,7 @@ def _distributions(model: Any, previous: Tensor, memory: Memory | None) -> Itera
         yield model(previous)[0].float().log_softmax(2)
         return
     decoder = model.decoder
-    memory = memory or Memory()
+    memory = memory or decoder.new_line(len(previous))
     steps = max(1, _TOKENS_AT_ONCE // len(previous))  # a window at a time, for lines of any length
     for window in previous.split(steps, dim=1):
         features, _ = decoder.extract_features(window, memory=memory)
@@ -42,13 +42,19 @@ def _pick(model: Any, previous: Tensor, target: Tensor, memory: Memory | None, t
     return torch.cat(parts, dim=1)
 
 
+def warm_start(models: Sequence[Any]) -> bool | None:
+    """For the field of that name in a result."""
+    return any(carries_state(model) and model.decoder.line_start is not None for model in models) or None
+
+
 class TokenScorer:
     """Scores lines of tokens. An ensemble averages its models' probabilities.
 
     Args:
         models: The language models.
         batch_size: Lines at once.
-        continuous: Whether each line is read after all that this scorer was given before.
+        continuous: Whether each line is read after all that this scorer was given before. The first then starts
+            from the zero state, as in the evaluation of a stream.
         token_set: Tokens whose total probability at each step is wanted too.
     """
 
@@ -66,6 +72,10 @@ class TokenScorer:
         self._memories = [Memory() if continuous else None for _ in models]
         self._continuous = continuous
         self._token_set = None if token_set is None else torch.tensor(token_set, device=self._device)
+
+    def start_text(self) -> None:
+        """Have a continuous scorer forget all that it has read, and start the next line as if it stood alone."""
+        self._memories = [model.decoder.new_line(1) for model in self._models]
 
     def __call__(self, lines: Sequence[list[int]]) -> list[list[list[float]]]:
         """For each line, the log-probabilities of its tokens and its end; and then those of the token set, if any."""

@@ -10,6 +10,7 @@ from cas_lstm_plugins.corpora.suites.items import SYNTAXGYM, Item
 from cas_lstm_plugins.corpora.suites.syntaxgym import UNSCORED
 from cas_lstm_plugins.inference.metrics import Metrics, Summary, Table
 from cas_lstm_plugins.inference.words import MOST_UNKNOWN, UNKNOWN_WORDS_REMEDY
+from cas_lstm_plugins.records import optional
 
 _Z = NormalDist().inv_cdf(0.975)
 _MOST_TIES = 0.05  # of the items; a larger share draws a warning
@@ -93,6 +94,7 @@ class SuiteMetrics(Tally, Metrics):
     benchmarks: dict[str, Tally]
     phenomena: dict[str, Tally]
     suites: dict[str, Tally]
+    warm_start: bool | None = optional()  # if lines on their own start in the state that follows an end of line
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome]) -> "SuiteMetrics":

@@ -1,5 +1,6 @@
 """Which items of the test suites a model gets right."""
 
+import dataclasses
 import itertools
 import logging
 import math
@@ -10,7 +11,7 @@ from cas_lstm_plugins.corpora.lines import chunks
 from cas_lstm_plugins.corpora.subwords import split_words
 from cas_lstm_plugins.corpora.suites.items import Item, MinimalPair, RegionItem, Regions
 from cas_lstm_plugins.families.base import Announce
-from cas_lstm_plugins.families.lm.scorer import TokenScorer
+from cas_lstm_plugins.families.lm.scorer import TokenScorer, warm_start
 from cas_lstm_plugins.families.lm.suite_metrics import Outcome, SuiteMetrics
 from cas_lstm_plugins.families.lm.word_surprisal import WordScorer
 from cas_lstm_plugins.inference.words import WordLine, WordReader
@@ -86,7 +87,7 @@ def score_suites(
         for chunk in chunks(item for item in items if isinstance(item, kind)):
             announce(f"Scored {len(outcomes):,} of {len(items):,} items")
             outcomes += judge_chunk(chunk)
-    metrics = SuiteMetrics.of(outcomes)
+    metrics = dataclasses.replace(SuiteMetrics.of(outcomes), warm_start=warm_start(models))
     for warning in metrics.warnings():
         logger.warning("%s", warning)
     return metrics

@@ -33,11 +33,11 @@ class WordScorer:
     """Scores lines that `reader` has read. The other arguments are those of `TokenScorer`."""
 
     def __init__(self, models: Sequence[Any], reader: WordReader, batch_size: int, continuous: bool = False) -> None:
-        self._scorer = TokenScorer(models, batch_size, continuous, reader.word_starts())
+        self.tokens = TokenScorer(models, batch_size, continuous, reader.word_starts())
         self._first_word_is_marked = not reader.space  # no space comes before a line's first character
 
     def __call__(self, lines: Sequence[WordLine]) -> list[ScoredWords]:
-        scores = self._scorer([line.tokens for line in lines])
+        scores = self.tokens([line.tokens for line in lines])
         return [self._by_word(line, *columns) for line, columns in zip(lines, scores, strict=True)]
 
     def _by_word(self, line: WordLine, log_probs: list[float], boundaries: list[float] | None = None) -> ScoredWords:

@@ -41,7 +41,7 @@ def word_rows(
         scored: list[ScoredWords] = []
         for story, passages in itertools.groupby(block, key=lambda passage: passage[0].story if continuous else ()):
             if story != current_story:
-                scorer = WordScorer(models, reader, batch_size, continuous)
+                scorer.tokens.start_text()
                 current_story = story
             scored += scorer(lines[len(scored) : len(scored) + len(list(passages))])
         yield [row for passage, words in zip(block, scored, strict=True) for row in _rows_of(passage, words)]

@@ -58,12 +58,12 @@ class MogrifierDecoder(StreamDecoder):
         memory: Memory | None = None,
         **unused: Any,
     ) -> tuple[Tensor, None]:
-        """tokens [B, T] -> features [B, T, d]. The first states are `encoder_out`, or in `memory`, or zero.
+        """tokens [B, T] -> features [B, T, d]. The first states are in `memory`, or `encoder_out`, or a new line's.
 
         With `incremental_state`, only the positions that it has not yet seen are computed and returned.
         """
-        memory = memory or Memory(encoder_out)
         batch = len(prev_output_tokens)
+        memory = memory or (self.new_line(batch) if encoder_out is None else Memory(encoder_out))
         states = self.reader.zero_states(batch) if memory.states is None else memory.states
         if incremental_state is None:
             features, states = self.reader(prev_output_tokens, states)

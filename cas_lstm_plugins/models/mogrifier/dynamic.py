@@ -14,8 +14,7 @@ from cas_lstm_plugins.models.mogrifier.decoder import MogrifierDecoder
 from cas_lstm_plugins.models.mogrifier.scoring import on_device, read, rows_at_once
 from cas_lstm_plugins.models.streaming import Memory, StreamDecoder
 from cas_lstm_plugins.ops import graphs
-from cas_lstm_plugins.ops.differences import relative_error
-from cas_lstm_plugins.ops.fast_paths import Comparison, FastPath
+from cas_lstm_plugins.ops.fast_paths import Comparison, FastPath, relative_error
 
 REPLAY = FastPath("replay", fallback="the eager update")
 

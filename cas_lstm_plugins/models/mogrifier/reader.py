@@ -12,7 +12,8 @@ from cas_lstm_plugins.ops.precision import upcast
 from cas_lstm_plugins.ops.recurrent import State
 
 
-def _by_layer(states: Tensor) -> list[State]:
+def by_layer(states: Tensor) -> list[State]:
+    """[B, L, 2, d] -> each layer's h and c [B, d]."""
     return [(layer[:, 0], layer[:, 1]) for layer in states.unbind(1)]
 
 
@@ -55,7 +56,7 @@ class Reader(nn.Module):
         """tokens [B, T] -> outputs [B, T, d], and the states after all of them, or after each row's `lengths` [B]."""
         batch, steps = tokens.shape
         x = dropout(self.embed(tokens.t().flatten()), self.dropout, self.training)
-        _, layers = self.rnn(x, _by_layer(states), [batch] * steps, all_cells=lengths is not None)
+        _, layers = self.rnn(x, by_layer(states), [batch] * steps, all_cells=lengths is not None)
         last_rows: Tensor | slice = slice(-batch, None)
         if lengths is not None:
             last_rows = (lengths - 1) * batch + torch.arange(batch, device=lengths.device)
@@ -69,7 +70,7 @@ class Reader(nn.Module):
 
         @torch.no_grad()
         def step(tokens: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
-            _, layers = run_layers(self.embed(tokens), _by_layer(states))
+            _, layers = run_layers(self.embed(tokens), by_layer(states))
             return _sum_of_outputs(layers), _stacked_states(layers, slice(None))
 
         return step
