@@ -6,13 +6,18 @@ import ctypes
 import gc
 import multiprocessing
 import os
+import pickle
 import signal
+import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
+_Result = TypeVar("_Result")
 _PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
 
 
@@ -43,6 +48,31 @@ def die_with(parent: int) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
         if os.getppid() != parent:  # it ended before the line above
             os._exit(1)
+
+
+def python_command(module: str, function: str) -> list[str]:
+    """Runs a function of this package in a new interpreter, which imports nothing from the working directory."""
+    path = f"sys.path[:] = [{str(Path(__file__).parent.parent)!r}, *filter(None, sys.path)]"
+    return [sys.executable, "-u", "-c", f"import sys; {path}; from {module} import {function}; {function}()"]
+
+
+def call_in_child(function: Callable[..., _Result], *arguments: object) -> _Result:
+    """For a long call into C++, during which Python could not act on a signal. A child can be killed."""
+    call = pickle.dumps((os.getpid(), function, arguments))
+    child = subprocess.run(python_command(__name__, "answer_call"), input=call, capture_output=True, check=False)
+    if child.returncode == -signal.SIGKILL:  # what the kernel does when memory runs out
+        raise MemoryError
+    if child.returncode:
+        raise RuntimeError(child.stderr.decode(errors="replace"))
+    return pickle.loads(child.stdout)
+
+
+def answer_call() -> None:
+    """The child's side of `call_in_child`."""
+    parent, function, arguments = pickle.load(sys.stdin.buffer)
+    die_with(parent)
+    with os.fdopen(sys.stdout.fileno(), "wb") as answer:
+        pickle.dump(function(*arguments), answer)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from cas_lstm_plugins.corpora.text import NO_BREAK_SPACES
 from cas_lstm_plugins.errors import UserError, unknown_choice
+from cas_lstm_plugins.processes import call_in_child
 
 logger = logging.getLogger(__name__)
 
@@ -116,6 +117,34 @@ def _size_with_bytes(size: int, alphabet_size: int) -> int:
     return max(size, protected + len(BYTE_PIECES))
 
 
+def _learn(sample: Sequence[str], alphabet: Sequence[str], size: int, algorithm: str) -> bytes:
+    """The contents of a model file. This can take minutes."""
+    import sentencepiece
+
+    # `split_digits` knows only 0 to 9. SentencePiece never merges a user-defined symbol either.
+    other_digits = [character for character in alphabet if character.isdecimal() and not character.isascii()]
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([*sample, *alphabet]),
+        model_writer=model,
+        model_type=algorithm,
+        vocab_size=size,
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        required_chars="".join(character for character in alphabet if character not in other_digits),
+        split_digits=True,
+        user_defined_symbols=other_digits,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        bos_id=BOS,
+        pad_id=PAD,
+        eos_id=EOS,
+        unk_id=UNK,
+        minloglevel=2,
+    )
+    return model.getvalue()
+
+
 class Subwords:
     """A subword vocabulary.
 
@@ -165,32 +194,10 @@ class Subwords:
                 characters, which would leave no room for longer subwords.
             algorithm: One of `ALGORITHMS`.
         """
-        import sentencepiece
-
         alphabet = sorted(characters - {" "})
         size = size or max(DEFAULT_SIZE, 2 * len(alphabet))
-        # `split_digits` knows only 0 to 9. SentencePiece never merges a user-defined symbol either.
-        other_digits = [character for character in alphabet if character.isdecimal() and not character.isascii()]
-        model = io.BytesIO()
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter([*sample, *alphabet]),
-            model_writer=model,
-            model_type=algorithm,
-            vocab_size=min(_size_with_bytes(size, len(alphabet)), _MAX_PIECES),
-            hard_vocab_limit=False,
-            character_coverage=1.0,
-            required_chars="".join(character for character in alphabet if character not in other_digits),
-            split_digits=True,
-            user_defined_symbols=other_digits,
-            byte_fallback=True,
-            normalization_rule_name="identity",
-            bos_id=BOS,
-            pad_id=PAD,
-            eos_id=EOS,
-            unk_id=UNK,
-            minloglevel=2,
-        )
-        subwords = cls(model.getvalue())
+        pieces = min(_size_with_bytes(size, len(alphabet)), _MAX_PIECES)
+        subwords = cls(call_in_child(_learn, sample, alphabet, pieces, algorithm))
         count = len(subwords.pieces)
         if count < size:
             logger.warning("The text has only %d subwords, so the vocabulary is lowered from %d.", count, size)

@@ -8,16 +8,14 @@ import sys
 import psutil
 
 import cas_lstm_plugins
-from cas_lstm_plugins.environment import user_dir
-from cas_lstm_plugins.processes import STOP_SIGNALS, collect_garbage_rarely, die_with
+from cas_lstm_plugins.processes import STOP_SIGNALS, collect_garbage_rarely, die_with, python_command
 
 PARENT = "CAS_PARENT_PID"
 
 
 def command(program: str) -> list[str]:
-    """Runs one of the functions below in this interpreter. A `fairseq` folder in the working directory must not win."""
-    path = f"sys.path[:] = [{str(user_dir().parent)!r}, *filter(None, sys.path)]"
-    return [sys.executable, "-u", "-c", f"import sys; {path}; from {__name__} import {program}; {program}()"]
+    """Runs one of the functions below."""
+    return python_command(__name__, program)
 
 
 def trainer() -> None:

@@ -81,19 +81,50 @@ def _options(
             os.environ.setdefault(cache, "32")
 
 
+def _replace_closed_streams() -> None:
+    """Python makes a closed stream None, and would give its number to the next file that is opened.
+
+    Input and output get a device that is open the wrong way, so that only a command that uses them fails.
+    """
+    for name, access, mode in (("stdin", os.O_WRONLY, "r"), ("stdout", os.O_RDONLY, "w"), ("stderr", os.O_WRONLY, "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode, encoding="utf-8"))
+
+
+def _exit_on_signals() -> None:
+    """By an exception, as Ctrl-C does, so that partial output is removed."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda number, frame: sys.exit(128 + number))
+
+
+def _run() -> None:
+    try:
+        app(prog_name="casctl")
+    finally:
+        try:
+            sys.stdout.flush()  # now, while a failure can still be explained
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries again as it exits
+            raise
+
+
 def _explain(error: OSError) -> str:
+    if error.errno == errno.EBADF:
+        return "Standard input or output is closed. Open it, or name a file in its place."
     remedy = "Free some space and run again." if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Check the path."
     return f"{error.filename or 'A file could not be written'}: {error.strerror or error}. {remedy}"
 
 
 def main() -> None:
     collect_garbage_rarely()
+    _replace_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
     terminal.show_warnings()
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that partial output is removed
+    _exit_on_signals()
     try:
-        app(prog_name="casctl")
+        _run()
     except cas_lstm_plugins.UserError as error:
         terminal.fail(str(error))
     except BrokenPipeError:  # the reader, such as `head`, has had enough

@@ -27,9 +27,8 @@ def _prompts(
         return [checked_lines(given, unit == "byte")]
     if source:
         return terminal.started(read_lm_blocks(source, unit, encoding, layout=layout), source)
-    piped = (
-        iter(()) if sys.stdin is None or sys.stdin.isatty() else read_lm_blocks(STDIN, unit, encoding, layout=layout)
-    )
+    is_piped = sys.__stdin__ is not None and not sys.stdin.isatty()  # None if it was closed at the start
+    piped = read_lm_blocks(STDIN, unit, encoding, layout=layout) if is_piped else iter(())
     return itertools.chain([next(piped, [""])], piped)
 
 
