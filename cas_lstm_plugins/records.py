@@ -50,6 +50,15 @@ def from_json(record_type: type[_Record], value: Any) -> _Record:
     return record_type(**{name: _converted(value[name], hints[name]) for name in names if name in value})
 
 
+def has_type(value: object, annotation: object) -> bool:
+    """Whether `from_json` would take this value for a field with that annotation."""
+    try:
+        _converted(value, annotation)
+    except TypeError:
+        return False
+    return not (annotation is float and value is None)
+
+
 def _converted(value: Any, annotation: Any) -> Any:
     container = typing.get_origin(annotation)
     arguments = typing.get_args(annotation)

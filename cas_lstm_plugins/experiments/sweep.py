@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.errors import UserError, check_count
 from cas_lstm_plugins.experiments.search import draw_trials
 from cas_lstm_plugins.experiments.workers import Result, Workers, share_out
 from cas_lstm_plugins.families.base import Announce
@@ -21,12 +21,13 @@ from cas_lstm_plugins.storage.manifest import (
     read_manifest,
     write_manifest,
 )
-from cas_lstm_plugins.storage.sweep_folder import chosen_trial, seed_names, trial_names
+from cas_lstm_plugins.storage.sweep_folder import MOST_SEEDS, MOST_TRIALS, chosen_trial, seed_names, trial_names
 from cas_lstm_plugins.training import flags
 from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.events import DivergenceError
 from cas_lstm_plugins.training.plan import Plan
 from cas_lstm_plugins.training.precision import resolve_auto
+from cas_lstm_plugins.training.settings import check_given_once
 
 _Runs = dict[str, TrainConfig]  # by name, as in "lstm/seed-1"
 _TRIAL_SEEDS = 1000  # added to a trial's number, so that no final run repeats the luck that it was chosen for
@@ -61,6 +62,9 @@ class Sweep:
     trial_updates: int | None = None
 
     def __post_init__(self) -> None:
+        check_count("--seeds", self.seeds, MOST_SEEDS)
+        check_count("--trials", self.trials, MOST_TRIALS, least=0)
+        check_given_once(self.base)
         if bool(self.search) != bool(self.trials):
             raise UserError("--trials and --search go together. Give both or neither.")
         if self.trial_updates and not self.search:
@@ -69,6 +73,7 @@ class Sweep:
             raise UserError("--trial-updates must be below --max-updates. Lower it, or leave it out.")
         searched = self.searched_flags()
         for words in (self.base.fairseq_flags, *self.models.values()):
+            flags.check_given_once(words)
             given = flags.from_words(words).keys()
             if "--seed" in given | searched:
                 raise UserError("A sweep sets each run's seed. Use --seeds, and leave out --seed.")
@@ -128,9 +133,10 @@ class Sweep:
     def seed_runs(self, chosen: Mapping[str, Sequence[str]]) -> _Runs:
         """Seed by seed, so that an unfinished sweep has as much of one model as of another."""
         runs = {}
+        names = {model: seed_names(model, self.seeds) for model in self.models}
         for seed in range(1, self.seeds + 1):
             for model in self.models:
-                name = seed_names(model, seed)[-1]
+                name = names[model][seed - 1]
                 runs[name] = self._config(model, name, seed, chosen.get(model, ()))
         return runs
 
@@ -147,7 +153,7 @@ def _differences(before: SweepManifest, now: SweepManifest) -> Iterator[str]:
         if earlier[option] != value:
             yield option.replace("_", "-")
     for model, words in before.models.items():
-        if now.models.get(model) != words:
+        if model not in now.models or flags.from_words(now.models[model]) != flags.from_words(words):
             yield f"model '{model}'"
     if before.data.sha256 != now.data.sha256:
         yield "data"

@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 import psutil
 
 from cas_lstm_plugins import devices
-from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.errors import UserError, check_count
 from cas_lstm_plugins.training import launch
 from cas_lstm_plugins.training.config import TrainConfig
-from cas_lstm_plugins.training.layout import Machines
+from cas_lstm_plugins.training.layout import MOST_PROCESSES, Machines
 from cas_lstm_plugins.training.plan import Plan, plan_training
 
 Result = tuple[Plan, launch.Outcome] | UserError
@@ -30,6 +30,7 @@ class Share:
 
 def share_out(jobs: int | None, cpu: bool) -> list[Share]:
     """By default one job to a GPU. Fewer jobs get several GPUs each, and more jobs share them."""
+    check_count("--jobs", jobs or 1, MOST_PROCESSES)
     import torch
 
     gpus = [] if cpu else devices.usable_gpus().visible_names()

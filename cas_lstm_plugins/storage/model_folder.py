@@ -1,11 +1,17 @@
 """A run or an exported model, seen alike."""
 
+import functools
+import typing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cas_lstm_plugins
+from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.corpora.units import Vocabulary
 from cas_lstm_plugins.errors import UserError, unknown_choice
+from cas_lstm_plugins.files import check_contained
+from cas_lstm_plugins.records import has_type
 from cas_lstm_plugins.storage import data_folder, run_folder
 from cas_lstm_plugins.storage.manifest import (
     FILE_NAME,
@@ -20,6 +26,31 @@ WEIGHTS = "model.safetensors"
 CARD = "README.md"
 
 
+def _option_types(model: str) -> dict[str, Any]:
+    """The fields of a registered model's config."""
+    cas_lstm_plugins.register()
+    from fairseq.models import MODEL_DATACLASS_REGISTRY
+
+    return typing.get_type_hints(MODEL_DATACLASS_REGISTRY[model])
+
+
+def _check_config(config: dict[str, Any], path: Path) -> None:
+    """Fine-tuning turns these into flags, so a stored folder may hold nothing here but its model's own options."""
+    arch = str(config.get("_name"))
+    model = ARCHITECTURES[arch].model if arch in ARCHITECTURES else arch  # fairseq-train also takes a model's name
+    if model not in {architecture.model for architecture in ARCHITECTURES.values()}:
+        raise UserError(f"{path} holds a '{arch}', which this release lacks. Upgrade cas-lstm-plugins.")
+    types = _option_types(model) | {"_name": str}
+    for name, value in config.items():
+        if name not in types:
+            raise UserError(
+                f"{path} gives its model '{name}', which is not an option of {arch}, so it is refused. "
+                "Get an unchanged copy, or upgrade cas-lstm-plugins if a later release made it."
+            )
+        if not has_type(value, types[name]) or (isinstance(value, str) and value.startswith("--")):
+            raise UserError(f"{path} gives its model's '{name}' the value {value!r:.200}. Get an unchanged copy.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelFolder:
     path: Path
@@ -27,8 +58,14 @@ class ModelFolder:
     vocabulary_folder: Path
     vocabulary: Vocabulary
     weights: Path
-    config: dict[str, Any]  # the model's options; `_name` is its architecture
+    stored_config: dict[str, Any]  # as it was read; use `config`
     stock_task: dict[str, Any] | None = None  # the task's options, if fairseq-train alone made the run
+
+    @functools.cached_property
+    def config(self) -> dict[str, Any]:
+        """The model's options; `_name` is its architecture. Checked on first use, since that imports the models."""
+        _check_config(self.stored_config, self.path)
+        return self.stored_config
 
 
 def _model_config(checkpoint: run_folder.CheckpointInfo) -> dict[str, Any]:
@@ -39,11 +76,13 @@ def _model_config(checkpoint: run_folder.CheckpointInfo) -> dict[str, Any]:
 
 def _read_stock_run(path: Path, which: str) -> ModelFolder:
     """fairseq-train copies no vocabulary into its folder, so that must still be with the data."""
+    check_contained(path, names=[], subfolders=[run_folder.EVALUATIONS])
     checkpoint = run_folder.describe(run_folder.checkpoint_path(path, which))
     config = _model_config(checkpoint)
     if "vocabulary" not in checkpoint.task_state:
         raise UserError(f"{path} was trained without one of our `cas_` tasks. Use it with fairseq's commands.")
     task = checkpoint.config["task"]
+    check_contained(path, names=filter(None, map(task.get, ("source_lang", "target_lang"))), subfolders=[])
     folder = Path(task["data"]).absolute()
     data = read_manifest(folder, DataManifest) if (folder / FILE_NAME).exists() else None
     if data is None or data.vocabulary != checkpoint.task_state["vocabulary"]:
@@ -58,7 +97,7 @@ def _read_stock_run(path: Path, which: str) -> ModelFolder:
         vocabulary_folder=folder,
         vocabulary=data_folder.load_vocabulary(folder, manifest),
         weights=checkpoint.path,
-        config=config,
+        stored_config=config,
         stock_task=task,
     )
 
@@ -81,5 +120,10 @@ def read_model_folder(path: Path, which: str) -> ModelFolder:
             raise UserError(f"{weights} was trained with another vocabulary than {path}'s. Put it back in its own run.")
         config = _model_config(checkpoint)
     return ModelFolder(
-        path=path, manifest=manifest, vocabulary_folder=path, vocabulary=vocabulary, weights=weights, config=config
+        path=path,
+        manifest=manifest,
+        vocabulary_folder=path,
+        vocabulary=vocabulary,
+        weights=weights,
+        stored_config=config,
     )

@@ -4,17 +4,22 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.errors import UserError, check_count
 from cas_lstm_plugins.storage.manifest import FILE_NAME, RunManifest, SweepManifest, read_manifest
 
 logger = logging.getLogger(__name__)
 
+MOST_TRIALS = 10_000
+MOST_SEEDS = 1000
+
 
 def trial_names(model: str, count: int) -> list[str]:
+    check_count("--trials", count, MOST_TRIALS, least=0)  # a manifest may hold any number
     return [f"{model}/trial-{number}" for number in range(1, count + 1)]
 
 
 def seed_names(model: str, count: int) -> list[str]:
+    check_count("--seeds", count, MOST_SEEDS)
     return [f"{model}/seed-{number}" for number in range(1, count + 1)]
 
 

@@ -33,6 +33,7 @@ _RESERVED = {
     ("--batch-pieces",): "casctl derives it from the batch and the number of processes.",
     ("--num-batch-buckets",): "It is for TPUs, and fails with current numpy.",
 }
+RESERVED_FLAGS = frozenset().union(*_RESERVED)
 _POSITIVE = ("lr", "update_freq", "batch_size", "log_interval", "save_interval", "validate_interval")
 
 
@@ -102,6 +103,8 @@ def _check_ranges(args: argparse.Namespace) -> None:
         for value in values:
             if value is not None and not value > 0:
                 raise UserError(f"{flag_name(option)} is {value}; it must be above 0.")
+    if not str(args.max_tokens_valid or 0).isdecimal():  # fairseq's parser leaves this one as text
+        raise UserError(f"--max-tokens-valid is {args.max_tokens_valid}; it must be a whole number.")
     if args.lr_scheduler == "cas_plateau":
         check_schedule(args)
     if hasattr(args, "min_gain"):
@@ -126,8 +129,8 @@ def check_lengths(args: argparse.Namespace, data: DataManifest, family: Family) 
         needs.update(zip(family.length_options, longest_by_side, strict=False))
         for option, need in needs.items():
             limit = options.get(option)
-            if limit is not None and need > limit:
-                raise _too_long(split, need, option, limit)
+            if limit is not None and need > int(limit):
+                raise _too_long(split, need, option, int(limit))
 
 
 def _too_long(split: str, length: int, option: str, limit: int) -> UserError:

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cas_lstm_plugins.errors import check_count
 from cas_lstm_plugins.training.layout import Machines
+
+_LARGEST_BATCH = 20_000_000  # tokens or rows in an update
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,3 +28,6 @@ class TrainConfig:
     global_batch: int | None = None
     precision: str | None = None
     machines: Machines = field(default_factory=Machines)
+
+    def __post_init__(self) -> None:
+        check_count("--global-batch", self.global_batch or 1, _LARGEST_BATCH)

@@ -44,22 +44,34 @@ def without(flags: Flags, names: Container[str]) -> Flags:
     return {name: values for name, values in flags.items() if name not in names}
 
 
-def from_words(words: Sequence[str]) -> Flags:
-    """["--max-sentences=4", "--cpu"] -> {"--batch-size": ["4"], "--cpu": []}."""
-    flags: Flags = {}
-    values = None
+def _grouped(words: Sequence[str]) -> list[tuple[str, list[str]]]:
+    """Each flag, under its first name, with its values."""
+    groups: list[tuple[str, list[str]]] = []
     for word in words:
         if re.match(r"--?[A-Za-z]", word):
             name, equals, value = word.partition("=")
             if name[:2] in ALIASES and name not in ALIASES:  # a short flag with its value attached, as in -sde
                 name, equals, value = word[:2], "=", word[2:]
-            values = [value] if equals else []
-            flags[ALIASES.get(name, name)] = values
-        elif values is None:
+            groups.append((ALIASES.get(name, name), [value] if equals else []))
+        elif not groups:
             raise UserError(f"'{word}' is neither an option of casctl train nor a fairseq flag. Flags begin with --.")
         else:
-            values.append(word)
-    return flags
+            groups[-1][1].append(word)
+    return groups
+
+
+def from_words(words: Sequence[str]) -> Flags:
+    """["--max-sentences=4", "--cpu"] -> {"--batch-size": ["4"], "--cpu": []}."""
+    return dict(_grouped(words))
+
+
+def check_given_once(words: Sequence[str]) -> None:
+    """For flags that a user typed in one place, where the later of two values would silently replace the other."""
+    first: Flags = {}
+    for name, values in _grouped(words):
+        if first.setdefault(name, values) != values:
+            both = " and ".join(map(shlex.join, (first[name], values)))
+            raise UserError(f"{name} is given twice, as {both}. Give it once.")
 
 
 def values(flags: Flags) -> dict[str, str]:
@@ -82,8 +94,8 @@ def model_options(arch: str) -> list[tuple[str, Any, str]]:
     return [(flag_name(option.name), getattr(config, option.name), option.metadata["help"]) for option in options]
 
 
-def _parse_known(words: Sequence[str]) -> tuple[argparse.Namespace, list[str], list[str]]:
-    """The parsed arguments, the words left over, and the names of all flags that would have been accepted."""
+def _parse_known(words: Sequence[str]) -> tuple[argparse.Namespace, list[str], dict[str, argparse.Action]]:
+    """The parsed arguments, the words left over, and all flags that would have been accepted."""
     cas_lstm_plugins.register()
     from fairseq import options
 
@@ -101,7 +113,12 @@ def _parse_known(words: Sequence[str]) -> tuple[argparse.Namespace, list[str], l
     except (SyntaxError, NameError) as error:  # fairseq reads lists of numbers, such as --lr, with eval()
         value = getattr(error, "text", None) or getattr(error, "name", "")
         refuse(f"'{value}' is not a number. Write it as in 0.001 or 1e-3")
-    return args, rest, list(parser._option_string_actions)
+    return args, rest, parser._option_string_actions
+
+
+def actions(words: Sequence[str]) -> dict[str, argparse.Action]:
+    """How fairseq-train reads each flag that goes with the components which these arguments choose."""
+    return _parse_known(words)[2]
 
 
 def unknown(words: Sequence[str]) -> set[str]:

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from cas_lstm_plugins import devices
-from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.errors import UserError, check_count
 
 logger = logging.getLogger(__name__)
 
+MOST_PROCESSES = 1024  # on a machine, and likewise machines
 _LOOPBACK = Path("/sys/class/net/lo")
 
 
@@ -28,6 +29,8 @@ class Machines:
     rdzv_id: str | None = None
 
     def __post_init__(self) -> None:
+        check_count("--processes", self.processes or 1, MOST_PROCESSES)
+        check_count("--nnodes", self.nnodes, MOST_PROCESSES)
         if self.nnodes == 1 and (self.node_rank or self.rdzv_id) and not self.rdzv_endpoint:
             raise UserError("--node-rank and --rdzv-id are for several machines. Add --nnodes, or leave them out.")
         if self.nnodes > 1 and (self.node_rank is None or not self.rdzv_endpoint):

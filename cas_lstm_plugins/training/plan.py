@@ -15,7 +15,7 @@ from cas_lstm_plugins.files import is_vacant
 from cas_lstm_plugins.inference.building import fairseq_dictionary, stand_in_task
 from cas_lstm_plugins.storage import data_folder, run_folder
 from cas_lstm_plugins.storage.manifest import DataManifest, RunManifest, read_manifest
-from cas_lstm_plugins.training import checks, flags, schedule, settings
+from cas_lstm_plugins.training import checks, flags, schedule, settings, stored_flags
 from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.flags import Flags
 from cas_lstm_plugins.training.layout import Layout, batch_limit, batch_settings, choose_layout
@@ -124,12 +124,22 @@ def _words(job: _Job, run_flags: Flags) -> list[str]:
     return [str(job.config.data.absolute()), *flags.to_words(_fixed_flags(job) | run_flags)]
 
 
+def _check_remembered(job: _Job, stored: Flags, merged: Flags) -> None:
+    """A flag that the user has typed again is the user's own, and has replaced the stored one."""
+    remembered = flags.without(stored, job.requested)
+    stored_flags.check_before_parsing(job.config.out, remembered)
+    model_options = {name for name, _, _ in flags.model_options(job.config.arch)}
+    stored_flags.check_free_text(job.config.out, remembered, flags.actions(_words(job, merged)), model_options)
+
+
 def _run_flags(job: _Job) -> Flags:
     """The preset's or the stored flags, with the user's over them."""
     starting = settings.starting_flags(job.architecture, job.family, job.data, job.start, job.requested)
     if not job.start.checkpoint:
         checks.check_rate_suits_optimizer(starting, job.requested)
     merged = settings.merged_flags(starting, job.requested, job.config, job.family)
+    if job.start.run:
+        _check_remembered(job, flags.normalised(job.start.run.flags), merged)
     if not job.requested.keys() & _COMPONENTS:
         return merged
     # A component that is replaced takes its flags with it.

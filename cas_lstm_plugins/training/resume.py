@@ -50,8 +50,9 @@ def _existing_run(config: TrainConfig, data: DataManifest) -> RunManifest | None
 
 def _open_parent(path: Path, config: TrainConfig, data: DataManifest) -> ModelFolder:
     parent = open_model(path)
-    if parent.manifest.arch != config.arch:
-        raise UserError(f"{parent.path} is a {parent.manifest.arch}. Fine-tune it with that --arch.")
+    for arch in (parent.manifest.arch, parent.config["_name"]):
+        if arch != config.arch:
+            raise UserError(f"{parent.path} is a {arch}. Fine-tune it with that --arch.")
     if parent.manifest.vocabulary != data.vocabulary:
         raise UserError(
             f"{config.data} has another vocabulary than {parent.path}. Preprocess it with --vocab-from {parent.path}."
@@ -73,7 +74,11 @@ def find_starting_point(config: TrainConfig, data: DataManifest) -> StartingPoin
         if checkpoint and init_from != str(config.init_from.absolute()):
             raise UserError(f"{config.out} was not started from {config.init_from}. Choose another --out.")
         init_from = str(config.init_from.absolute())
-    parent = _open_parent(Path(init_from), config, data) if init_from and not checkpoint else None
+    elif init_from and not checkpoint:  # a path in a manifest is a record, and is never followed
+        raise UserError(
+            f"{config.out} was to start from {init_from}, and has saved nothing yet. Give --init-from again."
+        )
+    parent = _open_parent(config.init_from, config, data) if config.init_from and not checkpoint else None
     return StartingPoint(run=run, checkpoint=checkpoint, init_from=init_from, parent=parent)
 
 

@@ -28,6 +28,23 @@ def _selection_settings(metric: str | None, family: Family) -> Settings:
     raise unknown_choice("--select-by", metric, ["loss", *family.selection_metrics])
 
 
+def _own_settings(config: TrainConfig) -> dict[str, float | None]:
+    """The options of casctl that stand for one flag of fairseq's each."""
+    return {
+        "seed": config.seed,
+        "patience": config.patience,
+        "max_update": config.max_updates,
+        "max_epoch": config.max_epochs,
+        "stop_time_hours": config.max_minutes and config.max_minutes / 60,
+    }
+
+
+def check_given_once(config: TrainConfig) -> None:
+    """Refuse a command that sets one thing in two ways, whether twice after the `--` or on both sides of it."""
+    own = flags.from_settings({**_own_settings(config), "best_checkpoint_metric": config.select_by})
+    flags.check_given_once([*config.fairseq_flags, *flags.to_words(own)])
+
+
 def requested_flags(config: TrainConfig, family: Family) -> Flags:
     """casctl's options as fairseq's flags, and then those that follow `--`."""
     if config.max_minutes is not None and not config.max_minutes > 0:
@@ -37,11 +54,7 @@ def requested_flags(config: TrainConfig, family: Family) -> Flags:
     if config.global_batch and "--update-freq" in passed_on:
         raise UserError("--global-batch sets --update-freq. Give one of them.")
     options = {
-        "seed": config.seed,
-        "patience": config.patience,
-        "max_update": config.max_updates,
-        "max_epoch": config.max_epochs,
-        "stop_time_hours": config.max_minutes and config.max_minutes / 60,
+        **_own_settings(config),
         **precision.precision_settings(config.precision or "fp32"),
         **_selection_settings(config.select_by, family),
     }
@@ -58,7 +71,7 @@ def starting_flags(
         return inherited | flags.normalised(start.run.flags)
     preset = architecture.preset_for(parent_config | flags.values(requested))
     from_data = {} if start.parent else family.model_defaults(data, architecture)
-    return inherited | flags.from_settings({**preset, **_EVERY_RUN}) | flags.from_settings(from_data)
+    return inherited | flags.from_settings({**_EVERY_RUN, **preset}) | flags.from_settings(from_data)
 
 
 def merged_flags(starting: Flags, requested: Flags, config: TrainConfig, family: Family) -> Flags:

@@ -19,6 +19,18 @@ from cas_lstm_plugins.inference.embed_options import BY_WORD, POOLS, WORD_POOLS,
 from casctl.commands import options, probing
 from casctl.display import terminal
 
+_LONGEST_WORD = 256  # characters; NumPy gives every entry of `word` the room of the longest
+
+
+def _check_words(texts: Sequence[str], source: Path) -> None:
+    for number, text in enumerate(texts, 1):
+        longest = max(map(len, split_words(text)), default=0)
+        if longest > _LONGEST_WORD:
+            raise UserError(
+                f"{name_of(source)}, line {number}: has a word of {longest:,} characters, and the limit for "
+                f"--pool word is {_LONGEST_WORD}. Remove it or put spaces in it, or use --pool mean."
+            )
+
 
 def _arrays(texts: Sequence[str], vectors: Any, by_word: bool) -> dict[str, Any]:
     """What the file holds. No array has Python objects, so reading it needs no pickle."""
@@ -89,6 +101,8 @@ def embed(
         texts = list(itertools.chain.from_iterable(blocks))
         if not any(map(str.strip, texts)):
             raise UserError(f"{name_of(source)} is empty. Give one sentence on each line.")
+        if pool == BY_WORD:
+            _check_words(texts, source)
         with terminal.status("Embedding"):
             if is_language_model:
                 model = probing.load_language_model(context, folders)

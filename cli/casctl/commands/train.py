@@ -12,6 +12,7 @@ from cas_lstm_plugins.training import launch
 from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.layout import Machines
 from cas_lstm_plugins.training.plan import Plan, plan_training
+from cas_lstm_plugins.training.settings import check_given_once
 from cas_lstm_plugins.training.validations import warn_about_best
 from casctl.commands import options
 from casctl.display import terminal
@@ -89,6 +90,7 @@ def train(
             processes=processes, nnodes=nnodes, node_rank=node_rank, rdzv_endpoint=rdzv_endpoint, rdzv_id=rdzv_id
         ),
     )
+    check_given_once(config)
     with terminal.status("Checking"):
         plan = plan_training(config)
     family_of(plan.manifest).warn_of_unknown_text(read_manifest(data, DataManifest))
