@@ -9,7 +9,7 @@ from cas_lstm_plugins.experiments import evaluations, tables
 from cas_lstm_plugins.families import Family, family_of
 from cas_lstm_plugins.files import sha256
 from cas_lstm_plugins.inference.building import build_models, model_config
-from cas_lstm_plugins.inference.metrics import metric_title
+from cas_lstm_plugins.inference.metrics import Metrics, metric_title
 from cas_lstm_plugins.storage import splits
 from cas_lstm_plugins.storage.manifest import ExportManifest, RunManifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
@@ -69,26 +69,26 @@ def _validation_rows(run: ModelFolder, export: ExportManifest, family: Family) -
                     yield f"Training, at update {updates:,}", split, metric_title(metric), f"{event[metric]:.2f}"
 
 
+def _metric_rows(source: str, metrics: Metrics) -> Iterator[tables.Row]:
+    for metric in metrics.reported():
+        score = f"{metrics.values()[metric]:.{tables.decimal_places(metric)}f}"
+        yield source, str(metrics.split), tables.method_title(metric), score
+
+
 def _evaluation_rows(run: ModelFolder, family: Family) -> Iterator[tables.Row]:
     weights = sha256(run.weights)
     for name in evaluations.names_in(run.path):
         saved = evaluations.read(run.path, name)
         if saved and saved.weights == weights:
-            metrics = saved.evaluation(family).metrics
-            for metric in metrics.reported():
-                score = f"{metrics.values()[metric]:.{tables.decimal_places(metric)}f}"
-                yield f"Saved evaluation {name}", str(metrics.split), tables.method_title(metric), score
+            yield from _metric_rows(f"Saved evaluation {name}", saved.evaluation(family).metrics)
 
 
-def _scores(run: ModelFolder, export: ExportManifest, family: Family) -> list[str]:
-    is_mean = len(export.updates) > 1
+def _scores(run: ModelFolder, export: ExportManifest, family: Family, of_mean: Metrics | None) -> list[str]:
     rows = list(_validation_rows(run, export, family))
-    if not is_mean:
-        rows += _evaluation_rows(run, family)
+    rows += _metric_rows("Export, of the mean", of_mean) if of_mean else _evaluation_rows(run, family)
     if not rows:
         return ["None were recorded for these weights."]
-    table = tables.markdown(["Measured in", "Split", "Metric", "Score"], rows)
-    return ["These are of the single checkpoints. Their mean was not measured.", table] if is_mean else [table]
+    return [tables.markdown(["Measured in", "Split", "Metric", "Score"], rows)]
 
 
 def _usage(family: Family) -> list[str]:
@@ -101,8 +101,8 @@ def _usage(family: Family) -> list[str]:
     return paragraphs
 
 
-def model_card(run: ModelFolder, export: ExportManifest) -> str:
-    """Markdown that gives the task, sizes, data and scores of a run's export, and how to load it."""
+def model_card(run: ModelFolder, export: ExportManifest, of_mean: Metrics | None) -> str:
+    """Markdown with an export's task, sizes, data and scores, and how to load it. `of_mean` validates an average."""
     family = family_of(export)
     paragraphs = [
         f"# A model for {family.title}",
@@ -111,7 +111,7 @@ def model_card(run: ModelFolder, export: ExportManifest) -> str:
         "## Data",
         _bullets(_data_facts(run, family)),
         "## Scores",
-        *_scores(run, export, family),
+        *_scores(run, export, family, of_mean),
         "## How to load it",
         *_usage(family),
     ]

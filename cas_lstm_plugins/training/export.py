@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import cas_lstm_plugins
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.families import family_of
 from cas_lstm_plugins.families.loading import open_model
 from cas_lstm_plugins.files import atomic_dir
+from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput
+from cas_lstm_plugins.inference.metrics import Metrics, metric_title
 from cas_lstm_plugins.storage import data_folder, run_folder
 from cas_lstm_plugins.storage.manifest import ExportManifest, write_manifest
 from cas_lstm_plugins.storage.model_folder import CARD, WEIGHTS, ModelFolder
 
 if TYPE_CHECKING:
     from cas_lstm_plugins.models.weights import Weights
+
+logger = logging.getLogger(__name__)
 
 
 def _mean_weights(checkpoints: list[Weights]) -> Weights:
@@ -30,21 +36,55 @@ def _mean_weights(checkpoints: list[Weights]) -> Weights:
     return {name: means_by_address.get(tensor.data_ptr(), tensor) for name, tensor in last.items()}
 
 
+def _validate(model: ModelFolder) -> Metrics:
+    config = EvalConfig(text=EvalInput(split="valid"))
+    return family_of(model.manifest).evaluate([model], config, lambda stage: None).metrics
+
+
+def _is_worse(mean: Metrics, best: ModelFolder) -> bool:
+    """By the metric that chose the best checkpoint if `evaluate` gives that, and otherwise by the task's usual one."""
+    selected_by = run_folder.describe(best.weights).config["checkpoint"]["best_checkpoint_metric"]
+    metric = selected_by if selected_by in mean.values() else mean.main()
+    of_mean = mean.values()[metric]
+    of_best = _validate(best).values()[metric]
+    if mean.best_of([of_mean, of_best], metric) == of_mean:
+        return False
+    logger.warning(
+        "The mean is worse on validation than the best checkpoint (%s %.4g against %.4g), so that checkpoint is "
+        "exported in its place. Average fewer, or add --even-if-worse.",
+        metric_title(metric),
+        of_mean,
+        of_best,
+    )
+    return True
+
+
+def _write_weights(checkpoints: list[tuple[run_folder.CheckpointInfo, Weights]], path: Path) -> list[int]:
+    """Write their mean. Returns their updates."""
+    from cas_lstm_plugins.models.weights import write_weights
+
+    write_weights(_mean_weights([weights for _, weights in checkpoints]), path)
+    return [info.updates for info, _ in checkpoints]
+
+
 def export(
     run: Path,
     out: Path,
     checkpoint: str | None = None,
     average: int | None = None,
     *,
-    share: bool = False,
-    card: Callable[[ModelFolder, ExportManifest], str] | None = None,
+    even_if_worse: bool = False,
+    card: Callable[[ModelFolder, ExportManifest, Metrics | None], str] | None = None,
 ) -> ExportManifest:
-    """Write one checkpoint (by default the best), or the mean of the last `average` ones.
+    """Write one checkpoint (by default the best), or the mean of the last `average` ones. The folder holds no path.
 
-    With `share`, the folder holds no path. `card` gives the text of its README, from the run and the new manifest.
+    A mean is validated. If it is worse than the best checkpoint, that is written instead, unless `even_if_worse`.
+    `card` gives the text of the README, from the run, the new manifest, and the validation of a mean.
     """
     if average and checkpoint == "best":
         raise UserError("--average takes the last checkpoints, not the best. Leave out one of the two options.")
+    if even_if_worse and not average:
+        raise UserError("--even-if-worse is for a mean of checkpoints. Add --average, or leave it out.")
     model = open_model(run, checkpoint or ("last" if average else "best"))
     if isinstance(model.manifest, ExportManifest):
         raise UserError(f"{run} is an exported model already. Give a training run from `casctl train`.")
@@ -54,20 +94,30 @@ def export(
             f"{run} has {len(chosen)} different checkpoints, too few for --average {average}. Average fewer, or keep "
             "more in training with fairseq's --keep-last-epochs or --save-interval-updates."
         )
-    from cas_lstm_plugins.models.weights import write_weights
 
-    manifest = ExportManifest(
-        **model.manifest.inherited(),
-        arch=model.manifest.arch,
-        data=dataclasses.replace(model.manifest.data, path="") if share else model.manifest.data,
-        model=model.config,
-        updates=[info.updates for info, _ in chosen],
-        exported_by=cas_lstm_plugins.__version__,
-    )
     with atomic_dir(out) as folder:
-        write_weights(_mean_weights([weights for _, weights in chosen]), folder / WEIGHTS)
+        weights = folder / WEIGHTS
+        updates = _write_weights(chosen, weights)
+        validation = _validate(dataclasses.replace(model, weights=weights)) if len(chosen) > 1 else None
+        if validation and not even_if_worse:
+            has_best = (run / run_folder.CHECKPOINTS["best"]).exists()
+            best = open_model(run) if has_best else model
+            if _is_worse(validation, best):
+                model = best
+                validation = None
+                updates = _write_weights([run_folder.read_checkpoint(best.weights)], weights)
+
+        details = family_of(model.manifest).export_details(dataclasses.replace(model, weights=weights))
+        manifest = ExportManifest(
+            **model.manifest.inherited() | {"details": details},
+            arch=model.manifest.arch,
+            data=dataclasses.replace(model.manifest.data, path=""),
+            model=model.config,
+            updates=updates,
+            exported_by=cas_lstm_plugins.__version__,
+        )
         data_folder.copy_vocabulary(model.vocabulary_folder, folder)
         if card:
-            (folder / CARD).write_text(card(model, manifest), encoding="utf-8")
+            (folder / CARD).write_text(card(model, manifest, validation), encoding="utf-8")
         write_manifest(folder, manifest)
     return manifest

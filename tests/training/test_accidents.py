@@ -36,7 +36,7 @@ def test_a_run_resumes_from_its_newest_whole_checkpoint(casctl, data, copy):
 
 
 def test_averaging_survives_the_pruning_of_checkpoints(casctl, run, tmp_path, monkeypatch):
-    casctl("export", run, "--average", 3, "--out", tmp_path / "expected")
+    casctl("export", run, "--average", 3, "--even-if-worse", "--out", tmp_path / "expected")
     copy = shutil.copytree(run, tmp_path / "run")
     oldest = run_folder.all_checkpoints(copy)[0].path
     read = weights.read_checkpoint
@@ -50,7 +50,7 @@ def test_averaging_survives_the_pruning_of_checkpoints(casctl, run, tmp_path, mo
         return checkpoint
 
     monkeypatch.setattr(weights, "read_checkpoint", read_while_pruning)
-    casctl("export", copy, "--average", 3, "--out", tmp_path / "found")
+    casctl("export", copy, "--average", 3, "--even-if-worse", "--out", tmp_path / "found")
     found, expected = (weights.read_weights(tmp_path / name / "model.safetensors") for name in ("found", "expected"))
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
