@@ -1,7 +1,9 @@
 """The results of all sweeps in a folder, as JSON and as Markdown."""
 
+import hashlib
 import itertools
 import json
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,7 +24,7 @@ FILES = ("results.md", "results.json")
 def _find_sweeps(folder: Path) -> dict[Path, SweepManifest]:
     sweeps = {}
     for path in sorted(path for depth in range(3) for path in folder.glob("*/" * depth + FILE_NAME)):
-        if b'"kind": "sweep"' in path.read_bytes() and not path.parent.name.startswith("."):
+        if path.is_file() and b'"kind": "sweep"' in path.read_bytes() and not path.parent.name.startswith("."):
             sweeps[path.parent] = read_manifest(path.parent, SweepManifest)
     if not sweeps:
         raise UserError(f"{folder} holds no sweep. Give the --out of `casctl sweep`, or a folder above it.")
@@ -172,10 +174,38 @@ def _section_paragraphs(section: _Json) -> list[str]:
     return paragraphs
 
 
+def _digest(markdown: str) -> str:
+    """The same for any line ends, which version control may change."""
+    return hashlib.sha256("\n".join(markdown.splitlines()).encode()).hexdigest()
+
+
+def _own_text(path: Path) -> str:
+    """Empty for a link, which we never write, and for anything else that is not a file."""
+    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() and not path.is_symlink() else ""
+
+
+def _check_replaceable(folder: Path) -> None:
+    """Refuse to write over anything but an earlier report, as we left it."""
+    markdown, figures = (_own_text(folder / name) for name in FILES)
+    try:
+        earlier = dict(json.loads(figures))
+    except (ValueError, TypeError, RecursionError):
+        earlier = {}
+    if "markdown_sha256" in earlier:
+        is_our_markdown = earlier["markdown_sha256"] == _digest(markdown)
+    else:  # reports of version 0.1.0 have no hash
+        is_our_markdown = f"\n\n{tables.LEGEND}\n" in markdown
+    are_our_figures = earlier.keys() >= {"format_version", "title", "sweeps"}
+    for name, is_ours in zip(FILES, (is_our_markdown, are_our_figures), strict=True):
+        if os.path.lexists(folder / name) and not is_ours:
+            raise UserError(f"{folder / name} is not as `casctl report` wrote it, so it is kept. Move or rename it.")
+
+
 def write_report(
     folder: Path, title: str | None, notes: Sequence[str], published: Path | None, announce: Announce
 ) -> _Json:
     """Write `FILES` in the folder. A sweep whose runs share no evaluation gets the default one."""
+    _check_replaceable(folder)
     published_by_sweep = _read_published(published) if published else {}
     sections = [
         _section(path, sweep, published_by_sweep.get(path.absolute().name, {}), announce)
@@ -191,8 +221,9 @@ def write_report(
     paragraphs = [f"# {title or tables.markdown_text(default_title)}", *notes, tables.LEGEND]
     for section in sections:
         paragraphs += _section_paragraphs(section)
-    contents = "\n\n".join(paragraphs), json_text(report, indent=2)
-    for name, text in zip(FILES, contents, strict=True):
-        with atomic_write(folder / name) as file:
-            file.write(text + "\n")
+    markdown = "\n\n".join(paragraphs) + "\n"
+    report["markdown_sha256"] = _digest(markdown)
+    with atomic_write(folder / FILES[0]) as markdown_file, atomic_write(folder / FILES[1]) as json_file:
+        markdown_file.write(markdown)
+        json_file.write(json_text(report, indent=2) + "\n")
     return report

@@ -23,8 +23,13 @@ SEARCH = "lr=0.01,1e30"  # the second diverges
 
 
 def words(data, out, *more):
+    """The sweep's command. A later count replaces an earlier one, since casctl refuses a repeat."""
     models = [word for model in MODELS for word in ("--model", model)]
-    return ["sweep", data, "--arch", "mogrifier_lm_tiny", "--out", out, *models, "--max-updates", 12, *more]
+    more = ["--max-updates", 12, *more]
+    for option in ("--max-updates", "--trials", "--seeds"):
+        while more.count(option) > 1:
+            del more[more.index(option) : more.index(option) + 2]
+    return ["sweep", data, "--arch", "mogrifier_lm_tiny", "--out", out, *models, *more]
 
 
 TUNING = ["--search", SEARCH, "--trials", 2, "--seeds", 2]
@@ -262,3 +267,26 @@ def test_deleted_trials_stay_finished_and_a_diverged_seed_is_named(casctl, lm_da
 def test_smoothing_is_not_searched_by_the_smoothed_loss(casctl, data, tmp_path):
     search = ["--search", "label-smoothing=0,0.2", "--trials", 2]
     assert "nll_loss" in casctl("sweep", data, "--arch", "cas_lstm_tiny", "--out", tmp_path, *search, status=1).err
+
+
+@pytest.mark.parametrize("name", ["results.md", "results.json"])
+def test_a_report_replaces_only_its_own_files(casctl, copy, name):
+    for notes in ("# My results\n", '{"sweeps": 3}', "[1]"):
+        (copy / name).write_text(notes)
+        assert name in casctl("report", copy, status=1).err
+        assert (copy / name).read_text() == notes and len(list(copy.glob("results.*"))) == 1
+    (copy / name).unlink()
+    casctl("report", copy)
+    assert casctl("report", copy, "--title", "Again").out.startswith("# Again")
+    with (copy / "results.md").open("a") as file:
+        file.write("A remark of my own.\n")
+    assert "results.md" in casctl("report", copy, status=1).err
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"models": {"../other": []}}, "plain name"), ({"seeds": 10**9}, "limit of 1,000")]
+)
+def test_a_sweeps_manifest_is_not_trusted(casctl, copy, change, message):
+    manifest = json.loads((copy / "manifest.json").read_text())
+    (copy / "manifest.json").write_text(json.dumps(manifest | change))
+    assert message in casctl("report", copy, status=1).err
