@@ -76,7 +76,8 @@ class _SegmentParser:
         self.sides.update(_SIDE_TAG.findall(markup))
         if len(self.sides) > 1:
             raise UserError(
-                f"{self.name}, line {self.line_number}: holds both languages. Write each to a file of its own."
+                f"{self.name}, line {self.line_number}: holds both languages, as WMT's XML does. Write each to a file "
+                "of its own, for example with `wmt-unwrap` from WMT's format tools."
             )
 
 

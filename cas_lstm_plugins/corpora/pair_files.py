@@ -1,4 +1,4 @@
-"""Sentence pairs from one file: TSV, CSV, JSON lines or TMX."""
+"""Sentence pairs from one table."""
 
 import logging
 import re
@@ -9,14 +9,15 @@ from pathlib import Path
 from cas_lstm_plugins.corpora.segments import has_no_break, one_line, warn_of_no_break
 from cas_lstm_plugins.corpora.tables import names
 from cas_lstm_plugins.corpora.tables.opening import name_counter, open_table
-from cas_lstm_plugins.corpora.tables.table import Table
-from cas_lstm_plugins.corpora.tables.tmx import TmxTable
+from cas_lstm_plugins.corpora.tables.records import TmxTable
+from cas_lstm_plugins.corpora.tables.table import Table, unless_missing
 from cas_lstm_plugins.corpora.text import composed
 from cas_lstm_plugins.errors import UserError
 
 logger = logging.getLogger(__name__)
 
 _ATTRIBUTION = re.compile(r"CC[-0]")  # Tatoeba's third column
+_ENOUGH_TO_IDENTIFY = 100  # characters
 _SIDE_NAMES = (names.SOURCE_NAMES, names.TARGET_NAMES)
 _COLUMN_OPTIONS = "--source-column and --target-column"
 
@@ -56,13 +57,17 @@ def _column_for_language(table: Table, code: str) -> int | None:
 def _language_of(table: Table, column: int) -> str | None:
     """A TMX has nothing but languages, whether or not they have a two-letter code."""
     if isinstance(table, TmxTable):
-        return names.language_tag(table.header[column])[0]
+        return table.header[column].partition("-")[0]
     return names.language_of_column(table.header[column]) if table.header else None
 
 
 def _candidates(table: Table, taken: Sequence[int | None]) -> list[int]:
     """The columns that a side may be, in the file's order. Where enough are named for languages, only those."""
     free = [column for column in range(table.width) if column not in taken and _holds_sentences(table, column)]
+    if isinstance(table, TmxTable):  # its languages, and failing those their regions
+        regional = [column for column in free if "-" in table.header[column]]
+        whole = [column for column in free if column not in regional]
+        return whole if len(whole) >= taken.count(None) else regional
     in_a_language = [column for column in free if _language_of(table, column)]
     if len(in_a_language) > taken.count(None):  # "id" is then a row's, and not Indonesian
         in_a_language = [column for column in in_a_language if names.name_key(table.header[column]) != "id"]
@@ -111,6 +116,18 @@ def _unclear_columns(table: Table, candidates: Sequence[int]) -> UserError:
     )
 
 
+def _is_reversed(table: Table, columns: Sequence[int], languages: Sequence[str | None]) -> bool:
+    """Whether a side's language is found in the other side's column, and not in its own."""
+    texts = [" ".join(table.values(column))[:5000] for column in columns]
+    if not any(languages) or min(map(len, texts)) < _ENOUGH_TO_IDENTIFY:
+        return False
+    import py3langid
+
+    found = [(py3langid.classify(text)[0],) for text in texts]
+    wanted = [names.language_tag(code or "")[:1] for code in languages]
+    return any(found[1 - side] == wanted[side] != found[side] for side in (0, 1))
+
+
 class PairFile:
     """A file of sentence pairs, opened far enough to choose its two columns. The choice is logged.
 
@@ -136,19 +153,24 @@ class PairFile:
                 f"would be to copy. Give two columns with {_COLUMN_OPTIONS}: {table.list_columns()}."
             )
         self.languages = (_language_of(table, source), _language_of(table, target))
+        if not any((*wanted.columns, *self.languages)) and _is_reversed(table, self._columns, wanted.languages):
+            raise UserError(
+                f"{table.name}: to judge by their words, the columns are in the opposite order to the languages. "
+                f"If so, give --source-column {target + 1} --target-column {source + 1}, and if not, the reverse."
+            )
         self._log_choice()
 
     def read(self, compose: bool = True, note_no_breaks: bool = False) -> Iterator[tuple[str, str]]:
         """The (source, target) pairs, as a stream. Call it once. The arguments are those of `segments.read_pairs`.
 
-        Blank rows are left out, and so are the units of a TMX that lack one of the two languages.
+        Blank rows are left out, as are the units of a TMX that lack one of the languages. A missing value is blank.
         """
         table = self._table
         incomplete = 0
         for line, cells in table.rows(self._columns):
             if not cells:
                 continue
-            source, target = (one_line(cell).strip(" ") for cell in cells)
+            source, target = (one_line(unless_missing(cell)).strip(" ") for cell in cells)
             if isinstance(table, TmxTable) and not (source and target):
                 incomplete += 1
                 continue

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cas_lstm_plugins.corpora.lines import chunks
 from cas_lstm_plugins.corpora.markup import has_markup, without_markup
-from cas_lstm_plugins.corpora.tables.detection import TMX, table_kind
-from cas_lstm_plugins.corpora.tables.opening import name_counter, open_table
-from cas_lstm_plugins.corpora.tables.table import Row, Table
-from cas_lstm_plugins.corpora.tables.tmx import is_tmx
+from cas_lstm_plugins.corpora.tables.opening import FORMATS_OF_BYTES, format_of, name_counter, open_table, table_kind
+from cas_lstm_plugins.corpora.tables.table import Table, unless_missing
 from cas_lstm_plugins.corpora.text import (
+    BINARY_TABLES,
     NO_BREAK_SPACES,
     STDIN,
     composed,
@@ -27,7 +27,6 @@ from cas_lstm_plugins.errors import UserError
 logger = logging.getLogger(__name__)
 
 _NO_BREAK = re.compile(f"[{NO_BREAK_SPACES}]")
-_BLOCK_ROWS = 1000
 _DOCUMENTS = (".md", ".markdown", ".srt", ".vtt")  # running text, even where they begin with a table or a tag
 
 
@@ -41,6 +40,7 @@ class TextLayout:
         reference_column: For pairs, the column of the targets.
         advice: What the refusal of a table tells the user to do.
         keep_entities: Leave `&amp;` and its like in SGML or XML as they are written.
+        holds_references: The column has translations, so a missing value such as NA is blank.
     """
 
     column: str | None = None
@@ -48,6 +48,7 @@ class TextLayout:
     reference_column: str | None = None
     advice: str = "Name its column of text with --text-column"
     keep_entities: bool = False
+    holds_references: bool = False
 
     def __post_init__(self) -> None:
         if self.plain and (self.column or self.reference_column):
@@ -56,7 +57,7 @@ class TextLayout:
     def for_references(self) -> "TextLayout":
         """The layout of the file that has the targets."""
         advice = self.advice.replace("--text-column", "--reference-column")
-        return replace(self, column=self.reference_column, reference_column=None, advice=advice)
+        return replace(self, column=self.reference_column, reference_column=None, advice=advice, holds_references=True)
 
 
 EVERY_LINE = TextLayout()
@@ -73,21 +74,17 @@ def note_missing_header(table: Table) -> None:
         logger.info("%s has no header that is known, so line %d is read as a row.", table.name, table.sample[0].line)
 
 
-def read_columns(path: Path, columns: Sequence[str], encoding: str = "utf-8") -> Iterator[Row]:
-    """The rows of a table with the cells of `columns`, each as one line. A blank row has no cells."""
+def _read_columns(path: Path, layouts: Sequence[TextLayout], encoding: str) -> Iterator[list[str]]:
+    """Each row's cell in the column of each layout, as one line. A blank row has blank cells."""
+    columns = [str(layout.column) for layout in layouts]
     table = open_table(path, name_counter(columns, parallel=True), encoding, one_column=len(columns) == 1)
     if not table.width:
         return
     chosen = [table.find_column(column) for column in columns]
     note_missing_header(table)
-    for line, cells in table.rows(chosen):
-        yield Row(line, list(map(one_line, cells)))
-
-
-def _column_blocks(path: Path, column: str, encoding: str) -> Iterator[list[str]]:
-    texts = (row.cells[0] if row.cells else "" for row in read_columns(path, [column], encoding))
-    while block := list(itertools.islice(texts, _BLOCK_ROWS)):
-        yield block
+    for _, cells in table.rows(chosen):
+        sides = zip(cells or [""] * len(layouts), layouts, strict=True)
+        yield [one_line(unless_missing(cell) if layout.holds_references else cell) for cell, layout in sides]
 
 
 def _is_plain(path: Path, layout: TextLayout) -> bool:
@@ -101,9 +98,8 @@ def refuse_table(head: Sequence[str], path: Path, layout: TextLayout) -> None:
 
 
 def _not_running_text(path: Path, kind: str, layout: TextLayout) -> UserError:
-    return UserError(
-        f"{name_of(path)} is {kind}, not running text. {layout.advice}, or pass --lines if every line is a text."
-    )
+    otherwise = "" if kind in BINARY_TABLES else ", or pass --lines if every line is a text"
+    return UserError(f"{name_of(path)} is {kind}, not running text. {layout.advice}{otherwise}.")
 
 
 def warn_of_no_break(name: str, line: int) -> None:
@@ -133,16 +129,15 @@ def _line_blocks(
     path: Path, encoding: str, layout: TextLayout, titles: bool, note_no_breaks: bool
 ) -> Iterator[list[str]]:
     name = name_of(path)
-    first_bytes, chunks = peek_chunks(path)
-    if not _is_plain(path, layout) and is_tmx(
-        first_bytes
-    ):  # before decoding, as it may be one long line in any encoding
-        raise _not_running_text(path, TMX, layout)
-    head, blocks = peek_blocks(decode_blocks(chunks, name, encoding))
+    plain = _is_plain(path, layout)
+    first_bytes, contents = peek_chunks(path, tables=not plain)
+    if not plain and (kind := format_of(first_bytes, name)) in FORMATS_OF_BYTES:
+        raise _not_running_text(path, kind, layout)
+    head, blocks = peek_blocks(decode_blocks(contents, name, encoding))
     if note_no_breaks:
         blocks = _noting_no_breaks(blocks, name)
     first_line = next(filter(str.strip, head), "")
-    if not _is_plain(path, layout) and has_markup(first_line):
+    if not plain and has_markup(first_line):
         return without_markup(blocks, first_line, name, titles, layout.keep_entities)
     refuse_table(head, path, layout)
     return blocks
@@ -170,7 +165,7 @@ def read_segment_blocks(
     if layout.column is None:
         blocks = _line_blocks(path, encoding, layout, titles, note_no_breaks)
     else:
-        blocks = _column_blocks(path, layout.column, encoding)
+        blocks = chunks(text for [text] in _read_columns(path, [layout], encoding))
     for block in blocks:
         yield list(map(composed, block)) if compose else block
 
@@ -228,10 +223,9 @@ def read_pairs(
     `read_segment_blocks`.
     """
     names = [name_of(source), name_of(target)]
-    columns = [column for column in (layout.column, layout.reference_column) if column is not None]
     pairs: Iterable[Sequence[str]]
-    if source == target and len(columns) == 2:
-        pairs = (row.cells or ["", ""] for row in read_columns(source, columns, encoding))
+    if source == target and layout.column and layout.reference_column:
+        pairs = _read_columns(source, [layout, layout.for_references()], encoding)
     elif source == target == STDIN:
         raise UserError("Only one side can come from standard input. Name a file for the other.")
     else:

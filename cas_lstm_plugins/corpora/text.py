@@ -28,14 +28,20 @@ _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
     rb"\xfd7zXZ": lzma.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
 }
+PARQUET = "a Parquet table"
+WORKBOOK = "an Excel workbook"
+BINARY_TABLES = {PARQUET: rb"PAR1\x15", WORKBOOK: rb"(?s)PK\x03\x04.*?xl/(work|_rels|theme|shared|styles)"}
 _CONTAINERS = {  # by their first bytes
-    rb"PK\x03\x04": "a zip archive or an office document. Extract it, or save it as plain text",
+    **{
+        magic: f"{kind}, which has no lines. Read it as a table, by its columns"
+        for kind, magic in BINARY_TABLES.items()
+    },
+    rb"PK\x03\x04": "a zip archive or an office document. Extract it, or save it as .xlsx or plain text",
     rb"(?s).{257}ustar(\x00|  \x00)": "a tar archive. Extract it with `tar -xf`, and name a file from it",
     rb"7z\xbc\xaf\x27\x1c": "a 7z archive. Extract it, and name a file from it",
     rb"Rar!\x1a\x07": "a RAR archive. Extract it, and name a file from it",
     rb"\x28\xb5\x2f\xfd": "compressed with Zstandard. Decompress it with `unzstd`",
-    rb"PAR1\x15": "a Parquet table. Save it as CSV or JSON lines",
-    rb"\xd0\xcf\x11\xe0": "an office document. Save it as plain text or CSV",
+    rb"\xd0\xcf\x11\xe0": "an old or encrypted office document. Save it as .xlsx, CSV or plain text",
 }
 _BYTE_ORDER_MARKS = {  # UTF-32 first: its little-endian mark begins with UTF-16's
     codecs.BOM_UTF32_LE: "utf-32-le",
@@ -75,17 +81,18 @@ def _refuse_container(head: bytes, name: str) -> None:
             raise UserError(f"{name} is {description}.")
 
 
-def read_chunks(path: Path) -> Iterator[bytes]:
+def read_chunks(path: Path, tables: bool = False) -> Iterator[bytes]:
     """The bytes of a file, or of standard input for "-", as they become available.
 
-    gzip, xz and bzip2 are undone. Archives and other containers are refused by name.
+    gzip, xz and bzip2 are undone. Containers are refused by name, apart from `BINARY_TABLES` if `tables`.
     """
     name = name_of(path)
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
             stream = _decompressed(file)
             chunk = stream.read1(_CHUNK)
-            _refuse_container(chunk, name)
+            if not (tables and any(re.match(magic, chunk) for magic in BINARY_TABLES.values())):
+                _refuse_container(chunk, name)
             while chunk:
                 yield chunk
                 chunk = stream.read1(_CHUNK)
@@ -99,9 +106,9 @@ def read_chunks(path: Path) -> Iterator[bytes]:
         raise UserError(f"{name} cannot be read: {error.strerror or error}. Check the file.") from None
 
 
-def peek_chunks(path: Path) -> tuple[bytes, Iterator[bytes]]:
+def peek_chunks(path: Path, tables: bool = False) -> tuple[bytes, Iterator[bytes]]:
     """A file's first chunk, and all of its chunks, that one included. A pipe cannot be opened twice."""
-    chunks = read_chunks(path)
+    chunks = read_chunks(path, tables)
     head = next(chunks, b"")
     return head, itertools.chain([head], chunks)
 

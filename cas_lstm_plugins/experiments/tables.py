@@ -38,7 +38,7 @@ def title(table: Table) -> str:
 
 
 def decimal_places(metric: str) -> int:
-    return 4 if metric.startswith(("bits", "cross")) or metric.endswith("probability") else 2
+    return 4 if metric.startswith(("bits", "cross", "calibration")) or metric.endswith("probability") else 2
 
 
 def _published_cell(group: Mapping[str, Any]) -> str:

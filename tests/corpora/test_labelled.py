@@ -2,6 +2,8 @@ import csv
 import io
 import json
 import logging
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -9,10 +11,8 @@ from hypothesis import strategies as st
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora.labelled.columns import ColumnSpec
-from cas_lstm_plugins.corpora.labelled.examples import parse, read_labelled
+from cas_lstm_plugins.corpora.labelled.examples import read_labelled, read_rows
 from cas_lstm_plugins.corpora.labelled.labels import label_numbers, learn_labels
-from cas_lstm_plugins.corpora.labelled.unlabelled import read_rows
-from cas_lstm_plugins.corpora.tables.table import spreadsheet_row
 from cas_lstm_plugins.corpora.text import read_lines
 from cas_lstm_plugins.corpora.vectors import read_vectors
 from cas_lstm_plugins.corpora.words import Tokenizer
@@ -24,6 +24,14 @@ ROWS = [
     ("null", "neg"),
     ("=1+1 [red]", "neg"),
 ]
+
+
+def parse(lines, name, spec, binary=False):
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        path = Path(Path(name).name)
+        path.write_bytes("\n".join(lines).encode())
+        return read_labelled(path, spec, binary=binary)
 
 
 def read(text, binary=False, **spec):
@@ -50,7 +58,10 @@ def test_tables_as_spreadsheets_save_them(delimiter, quoting, above, header):
 )
 def test_any_text_that_the_csv_module_writes_comes_back(texts, delimiter):
     rows = [(text, str(n % 2)) for n, text in enumerate(texts)]
-    assert read(written([("text", "label"), *rows], delimiter=delimiter)) == rows
+    try:
+        assert read(written([("text", "label"), *rows], delimiter=delimiter)) == rows
+    except UserError as error:  # stray quotes would give the very same file
+        assert "look like rows" in str(error) and any("\n" in text and delimiter in text for text in texts)
 
 
 @given(
@@ -78,20 +89,6 @@ def test_a_title_or_an_example_with_a_column_name_is_no_header():
 
 
 @pytest.mark.parametrize(
-    ("text", "needs_label", "warns"),
-    [
-        ('text,label\nx,a\n"Opens,a\nnothing,b\ncloses",b', True, True),
-        ('text\tlabel\n"Opens\ta\nshort\ncloses"\tb\nx\ta', True, True),
-        ('text\n"Opens\nnothing\ncloses"', False, True),
-        ('text,label\nx,a\n"Dear Sir, hello\nand, goodbye",b', True, False),
-    ],
-)
-def test_quotes_that_swallow_rows_draw_a_warning(caplog, text, needs_label, warns):
-    read(text, needs_label=needs_label)
-    assert ("runs over several lines" in caplog.text) == warns
-
-
-@pytest.mark.parametrize(
     ("name", "text", "texts", "warning"),
     [
         ("a.csv", 'id,text\n1,a\n,\n\n2,"b\n\nc"\n', ["a", None, None, "b\n\nc"], ""),
@@ -101,7 +98,7 @@ def test_quotes_that_swallow_rows_draw_a_warning(caplog, text, needs_label, warn
         ("a", "sep=;\nid;text\n1;a\n", ["a"], ""),
         ("a", "Export\nid,text\n1,a\n", ["Export", "id,text", "1,a"], "may be a table"),
         ("a", "a\tpos\nb\tneg\n", ["a\tpos", "b\tneg"], "may be a table"),
-        ("a", "id,feedback\n1,good\n2,bad\n", ["good", "bad"], "read as a table"),
+        ("a", "id,feedback\n1,good\n2,bad\n", ["good", "bad"], ""),
         ("a", "key,remark\nk1,good\n", ["key,remark", "k1,good"], "may be a table"),
         ("a", "__label__x good\n\nbad\n", ["good", None, "bad"], ""),
         ("a", "(3 stars) good, I think\nbad, I think\n", ["(3 stars) good, I think", "bad, I think"], ""),
@@ -213,12 +210,6 @@ def test_hidden_labels_are_named_as_such(placeholder):
         label_numbers(examples, ["0", "1"], "test.csv")
 
 
-def test_cells_stay_text_in_a_spreadsheet():
-    cells = ["=1+1", "@SUM(A1)", " +A1", "-2+3", '"open', "a\tb", "-1.5", "-", "007"]
-    [found] = csv.reader([spreadsheet_row(cells)], delimiter="\t")
-    assert found == ["'=1+1", "'@SUM(A1)", "' +A1", "'-2+3", '"open', "a b", "-1.5", "-", "007"]
-
-
 def test_trees():
     [tree] = parse(["(3 (2 -LRB-) (4 (1 8\u00a01\\/2) (4 shines)))"], "file", ColumnSpec(), binary=True).examples
     assert (tree.texts, tree.label) == (("( 8\u00a01/2 shines",), "positive")
@@ -239,11 +230,11 @@ def test_trees():
         ('text,label\na,b\n"c,d\ne,f', "line 3: a cell begins with a quote"),
         (written([("Opinion", "Stars"), *((f"t{n}", n % 2) for n in range(8))]), "may be a header"),
         ('{"text": "a", "label": 1}\n{"text": "a', "line 2: not a JSON object"),
-        ('{"text": "a", "label": [1]}', "not a single value"),
-        ('[{"text": "a", "label": 1}]', "JSON lines"),
+        ('{"text": "a", "label": [1, 2]}', "several labels"),
+        ('{\n"rows": [{"text": "a", "label": 1}]}', "one array of them"),
         ("```\ntext,label\na,b\n```", "line 4: a code fence"),
-        ("<?xml version='1.0'?>\n<tmx>", "is a TMX"),
-        ("__label__a x\n__label__a __label__b y", "line 2: has several fastText labels"),
+        ("<?xml version='1.0'?>\n<reviews/>", "is XML"),
+        ("__label__a x\n__label__a __label__b y", "line 2: 'label' has several labels"),
         ("index\tsentence\n0\tgood", "no labels.*casctl classify"),
         ("(2 (2 a) (2 b))\n(2 (2 a)", "line 2: not a tree"),
     ],

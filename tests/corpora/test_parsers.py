@@ -9,19 +9,18 @@ from hypothesis import strategies as st
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora.labelled.columns import ColumnSpec
-from cas_lstm_plugins.corpora.labelled.examples import parse
+from cas_lstm_plugins.corpora.labelled.examples import read_labelled
 from cas_lstm_plugins.corpora.labelled.trees import phrases
 from cas_lstm_plugins.corpora.pair_files import PairFile
 from cas_lstm_plugins.corpora.parse_trees import read_leaves
 from cas_lstm_plugins.corpora.segments import read_segments
-from cas_lstm_plugins.corpora.text import read_lines
 from cas_lstm_plugins.corpora.vectors import read_vectors
 from cas_lstm_plugins.storage import data_folder
 from cas_lstm_plugins.storage.manifest import DataManifest, read_manifest
 
 
 def labelled(path):
-    return parse(read_lines(path), path.name, ColumnSpec(), False).examples
+    return read_labelled(path, ColumnSpec()).examples
 
 
 def pairs(path):

@@ -74,7 +74,7 @@ def test_other_encodings_are_refused_with_the_line_and_read_on_request(saved, ca
         (b"a\n" + "é".encode() * 500_001 + b"\n", "line 2: longer than 1 MB"),
         (b"<srcset>\n<seg>a\n<seg>b</seg>", "line 3: <seg> and </seg>"),
         (b"<srcset>\n<seg>a\n", "line 2: this <seg> is never closed"),
-        (b"<?xml version='1.0'?><xliff/>", "no <seg>"),
+        (b"<?xml version='1.0'?><page/>", "no <seg>"),
         (b"<?xml?>\n<src lang='de'><seg>a</seg></src>\n<ref><seg>b</seg></ref>", "line 3: holds both languages"),
     ],
     ids=range(10),

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from cas_lstm_plugins.corpora.labelled.example import Example
-from cas_lstm_plugins.corpora.tables.fasttext import LABEL_PREFIX
+from cas_lstm_plugins.corpora.tables.names import LABEL_PREFIX
 from cas_lstm_plugins.errors import UserError
 
 logger = logging.getLogger(__name__)

@@ -1,145 +1,239 @@
-"""CSV and TSV files as tables: where the header is, and whether every row fits below it."""
+"""Tables that are a grid of cells: how CSV, TSV and Markdown are cut into rows, and which row is the header."""
 
+import csv
 import itertools
 import logging
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from cas_lstm_plugins.corpora.tables.csv_rows import EXCEL_HINT, NO_DELIMITER, find_delimiter, rough_rows, split_rows
-from cas_lstm_plugins.corpora.tables.table import SAMPLE_ROWS, Row, Table, is_number
+from cas_lstm_plugins.corpora.tables.table import Missing, Row, Table, is_number, peek
+from cas_lstm_plugins.corpora.text import MAX_LINE_BYTES
 from cas_lstm_plugins.errors import UserError
 
 logger = logging.getLogger(__name__)
 
 NameCounter = Callable[[Sequence[str]], int]  # how many of some cells are names that a header would have
+DELIMITERS = "\t;,|"  # in a tie, the one that text is least likely to hold
+EXCEL_HINT = re.compile(r'"?sep=(.)"?', re.IGNORECASE)  # a first line that names the delimiter
+_ONE_COLUMN = "\x1f"  # a delimiter that text does not hold
 _MOST_TITLE_ROWS = 20
+_MISSING = {"NA", "NaN", "nan", "<NA>", "#N/A", "#NV", "#VALUE!", "#REF!", "#NAME?", "#DIV/0!"}  # R, pandas, Excel
+_MARKDOWN_RULE = re.compile(r"(?=.*\|)(?=\|.*-|.*--)[ |:-]+")
+_QUOTES = re.compile(r'(?P<round>"[^"]+")|(?P<doubled>"(?:[^"]|"")*")|(?P<open>"(?:[^"]|"")*)|(?P<bare>.*)')
+_QUOTING = "Put such a cell in quotes, and double each quote inside it, or save the table as .xlsx or JSON lines."
+
+
+def with_missing(cells: list[str], written: str = "") -> list[str]:
+    """`cells` with their missing values marked. R writes the text NA in quotes, which `written` would show."""
+    if _MISSING.isdisjoint(cells):
+        return cells
+    return [Missing(cell) if cell in _MISSING and f'"{cell}"' not in written else cell for cell in cells]
+
+
+def _csv_rows(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[tuple[Row, str]]:
+    """Each row, and its text as it is written."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+    ended, written = itertools.tee(line.replace("\r", " ").replace("\0", " ") + "\n" for line in lines)
+    reader = csv.reader(ended, delimiter=delimiter, strict=strict, skipinitialspace=delimiter != "\t")
+    done = 0
+    for cells in reader:
+        yield Row(done + 1, cells), "".join(itertools.islice(written, reader.line_num - done))
+        done = reader.line_num
+
+
+def rough_rows(lines: Sequence[str], delimiter: str) -> list[Row]:
+    """The rows of a file's first lines, whatever is wrong with their quotes. Blank rows are left out."""
+    try:
+        return [row for row, _ in _csv_rows(lines, delimiter, strict=False) if row.filled]
+    except csv.Error:  # a quote that is never closed, before very long lines
+        return []
+
+
+def find_delimiter(lines: Sequence[str]) -> str:
+    """The delimiter that cuts the largest share of a file's first lines into equally many cells."""
+
+    def agreement(delimiter: str) -> float:
+        widths = Counter(len(row.cells) for row in rough_rows(lines, delimiter))
+        agreeing = max((count for width, count in widths.items() if width > 1), default=0)
+        return agreeing / max(widths.total(), 1)
+
+    return max(DELIMITERS, key=agreement)
+
+
+def markdown_header(lines: Sequence[str], delimiter: str) -> list[str] | None:
+    """The cells above the rule, if a file's first lines are a Markdown table's."""
+    neighbours = itertools.pairwise(lines[:_MOST_TITLE_ROWS] if delimiter == "|" else [])
+    above = [line for line, below in neighbours if _MARKDOWN_RULE.fullmatch(below)]
+    return next((row.cells for row in _markdown_rows(above)), None)
+
+
+def _markdown_rows(lines: Iterable[str]) -> Iterator[Row]:
+    for number, line in enumerate(lines, 1):
+        if not _MARKDOWN_RULE.fullmatch(line):
+            cells = re.split(r"(?<!\\)\|", re.sub(r"^\||(?<!\\)\|$", "", line.strip()))
+            yield Row(number, with_missing([cell.strip().replace("\\|", "|") for cell in cells]))
+
+
+def _holds_rows(cell: str, delimiter: str, width: int, only_quoted_cell: bool) -> bool:
+    """Two stray quotes make one cell of all the rows between them. Unlike prose, rows have no space after a comma."""
+    separator = re.compile("\t" if delimiter == "\t" else rf"{re.escape(delimiter)}(?! |$|\d{{3}}\b)")
+    lines = [line for line in cell.split("\n") if line.strip()]
+    if only_quoted_cell and 2 * sum(bool(separator.search(line)) for line in lines) >= len(lines) > 1:
+        return True
+    between = lines[1:-1]
+    fit = all(line.count(delimiter) == width - 1 > 0 for line in between)
+    return len(between) > 1 and fit and (only_quoted_cell or all(map(separator.search, between)))
+
+
+def _quoted_rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:
+    next_line = 1
+    has_quoted_cell = False
+    try:
+        for (line, cells), written in _csv_rows(lines, delimiter, strict=True):
+            next_line = line + written.count("\n")
+            several_lines = (cell for cell in cells if "\n" in cell)
+            if any(_holds_rows(cell, delimiter, len(cells), not has_quoted_cell) for cell in several_lines):
+                raise UserError(
+                    f"{name}, line {line}: a cell begins with a quote, and takes in what look like rows of their own, "
+                    f"down to line {next_line - 1}. {_QUOTING}"
+                )
+            has_quoted_cell = has_quoted_cell or written.startswith('"') or f'{delimiter}"' in written
+            yield Row(line, with_missing(cells, written))
+    except csv.Error:
+        raise UserError(
+            f"{name}, line {next_line}: a cell begins with a quote and does not end with one. {_QUOTING}"
+        ) from None
+
+
+def _has_csv_quotes(lines: Iterable[str], delimiter: str, name: str) -> bool:
+    """Whether a program put a file's quotes there. It quotes every text, or else exactly the cells that need it."""
+    kinds: Counter[str | None] = Counter()
+    widths: set[int] = set()
+    marks = {",", ";"}  # those that every quoted cell has and no other, as when Excel saves a file
+    first_quoted = 0
+    for number, line in enumerate(lines, 1):
+        cells = line.split(delimiter)
+        if not line.strip() or (len(cells) == 1 and not widths and delimiter != _ONE_COLUMN):  # a title
+            continue
+        widths.add(len(cells))
+        kinds["row with none"] += not any(cell.startswith('"') or cell == "NA" for cell in cells)
+        for cell in cells:
+            kind = quotes.lastgroup if '"' in cell and (quotes := _QUOTES.fullmatch(cell)) else None
+            kinds[kind] += 1
+            first_quoted = first_quoted or (number if kind else 0)
+            if marks and (kind == "round" or not (kind or kinds["open"])):
+                marks = {mark for mark in marks if (mark in cell) == bool(kind)}
+    are_needed = kinds["doubled"] or (kinds["round"] and marks)
+    # A tab or a line break inside a cell makes the lines uneven, unless there is only one column.
+    if not kinds["row with none"] or (kinds["open"] and (len(widths) > 1 or (widths == {1} and are_needed))):
+        return True
+    is_csv = bool(are_needed and not kinds["open"] and not kinds["bare"])
+    may_span_lines = widths == {1} and kinds["open"] and kinds["bare"] and marks
+    may_be_speech = widths != {1} and is_csv and not kinds["doubled"] and kinds["round"] < 3
+    if may_span_lines or may_be_speech:
+        raise UserError(
+            f"{name}, line {first_quoted}: the quotes may be part of the text, or may have been added when the file "
+            "was saved. Save it as .xlsx, as JSON lines, or as CSV with several columns."
+        )
+    return is_csv
+
+
+def _judged_rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:
+    """TSV and single columns need no quotes, so theirs are often text. A first pass looks at them all."""
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n") as spool:
+
+        def spooled() -> Iterator[str]:
+            spool.seek(0)
+            return (line.removesuffix("\n") for line in spool)
+
+        spool.writelines(f"{line}\n" for line in lines)
+        if _has_csv_quotes(spooled(), delimiter, name):
+            yield from _quoted_rows(spooled(), delimiter, name)
+        else:
+            yield from (Row(number, with_missing(line.split(delimiter))) for number, line in enumerate(spooled(), 1))
 
 
 def _cells_seen_once(row: Row, rows: Sequence[Row]) -> list[str]:
     """A cell that other rows have in the same column is a value, such as a label, and not the column's name."""
-    others = [other.cells for other in rows if other.cells != row.cells]
-    return [
-        cell
-        for column, cell in enumerate(row.cells)
-        if not any(cells[column : column + 1] == [cell] for cells in others)
-    ]
+    others = {pair for other in rows if other.cells != row.cells for pair in enumerate(other.cells)}
+    return [cell for column, cell in enumerate(row.cells) if (column, cell) not in others]
 
 
 def find_header(rows: Sequence[Row], count_names: NameCounter) -> Row | None:
     """The header among a file's first rows that are not blank, if it has one.
 
     The first row with two names is the header. One name is enough only where no example could be lost by it: below
-    nothing but narrower rows, or below a blank line.
+    nothing but narrower rows, or below the first blank line.
     """
+    if all(row.filled == 1 for row in rows):
+        return rows[0] if rows and count_names(rows[0].cells) else None
     with_one_name = []
     for position, row in enumerate(rows[:_MOST_TITLE_ROWS]):
         if row.filled < 2 or not count_names(row.cells):
             continue
-        above = rows[:position]
         names = count_names(_cells_seen_once(row, rows))
         if names > 1:
             return row
-        if names and (all(title.filled < row.filled for title in above) or _follows_gap(row, above)):
+        above = rows[:position]
+        if names and (all(title.filled < row.filled for title in above) or above[-1].line == position < row.line - 1):
             with_one_name.append(row)
     return max(with_one_name, key=lambda row: row.filled, default=None)
 
 
-def _follows_gap(row: Row, above: Sequence[Row]) -> bool:
-    """Whether the only blank lines so far are right above `row`."""
-    last_line_above = above[-1].line
-    return last_line_above == len(above) and row.line > last_line_above + 1
-
-
-def _may_be_example(header: Row, rows: Sequence[Row]) -> bool:
-    seen_once = _cells_seen_once(header, rows)
-    return any(is_number(cell) or cell not in seen_once for cell in header.cells if cell.strip())
-
-
-def _is_one_column(head: Sequence[str], delimiter: str, count_names: NameCounter) -> bool:
-    """Whether the first line is a column's name alone, and no wider header follows it."""
-    first_line = next(filter(str.strip, head), "")
-    rows = rough_rows(head, delimiter)
-    if not rows or len(rows[0].cells) > 1 or not count_names([first_line]):
-        return False
-    return not any(row.filled > 1 and count_names(row.cells) for row in rows[1:2])
-
-
-def _first_example(rows: Sequence[Row], one_column: bool) -> Row:
-    """With no header, only lines of one cell above a wider table are titles.
-
-    A spreadsheet pads a title with blank cells. Where `one_column` would do, such a row may be an example.
-    """
-    wide = [row for row in rows if (len(row.cells) if one_column else row.filled) > 1]
-    return wide[0] if 2 * len(wide) >= len(rows) else rows[0]
-
-
-class DelimitedTable(Table):
-    """CSV or TSV, with commas, semicolons, tabs or bars. Titles above the table are left out, with a warning.
-
-    Args:
-        lines: The file's lines.
-        name: Its name, for messages.
-        count_names: How many of a row's cells are names that the caller would expect in a header.
-        one_column: Whether a table of a single column would do.
-    """
-
-    def __init__(self, lines: Iterable[str], name: str, count_names: NameCounter, one_column: bool = False) -> None:
-        lines = iter(lines)
-        head = list(itertools.islice(lines, SAMPLE_ROWS))
-        if head and (hint := EXCEL_HINT.fullmatch(head[0])):
-            delimiter = hint[1]
-            head[0] = ""
-        else:
-            delimiter = find_delimiter(head)
-        if one_column and _is_one_column(head, delimiter, count_names):
-            delimiter = NO_DELIMITER
-
-        all_rows = split_rows(itertools.chain(head, lines), delimiter, name)
-        first_rows = list(itertools.islice(all_rows, SAMPLE_ROWS))
-        filled = [row for row in first_rows if row.filled]
-        if not filled and any(row.filled for row in all_rows):
-            raise UserError(f"{name} begins with {SAMPLE_ROWS} blank rows or more. Remove them.")
-        if not filled:
-            super().__init__(name, header=[], sample=[])
-            self._body: Iterable[Row] = []
-            return
-
-        header = filled[0] if delimiter == NO_DELIMITER else find_header(filled, count_names)
-        top = header or _first_example(filled, one_column)
-        if top is not filled[0]:
-            logger.warning("%s: the table starts at line %d, and what is above that is left out.", name, top.line)
-        if header and count_names(header.cells) == 1 and _may_be_example(header, filled):
-            logger.warning("%s: line %d is read as the header. If it is an example, add a header.", name, top.line)
-        super().__init__(name, header=header.cells if header else [], sample=[])
-        self._top = top
-        first_body = list(self._fitted(row for row in first_rows if row.line >= top.line))
-        self.sample = [row for row in first_body if row.cells]
-        self._body = itertools.chain(first_body, self._fitted(all_rows))
-
-    def rows(self, columns: Sequence[int], optional: Container[int] = ()) -> Iterator[Row]:
-        for line, cells in self._body:
-            yield Row(line, [cells[column] for column in columns] if cells else [])
-
-    def _fitted(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """The rows that are not the header, each as wide as the table, or with no cells if it is blank."""
-        width = len(self._top.cells)
-        for line, cells in rows:
-            # Files that were joined repeat the header. In a single column, that may as well be a text.
-            if self.header and cells == self._top.cells and (width > 1 or line == self._top.line):
-                continue
-            if not any(map(str.strip, cells)):
-                yield Row(line, [])
-                continue
-            # Some programs leave out a row's last empty cells, but a row of one cell is more likely a broken line.
-            may_be_short = self.header and len(cells) > 1
-            if any(map(str.strip, cells[width:])) or (len(cells) < width and not may_be_short):
-                raise self._misfit(Row(line, cells), width)
+def _fitted(rows: Iterable[Row], top: Row, has_header: bool, name: str) -> Iterator[Row]:
+    """The rows from `top` on that are not the header, each as wide as the table, or with no cells if it is blank."""
+    width = len(top.cells)
+    for line, cells in rows:
+        # Files that were joined repeat the header. In a single column, that may as well be a text.
+        if line < top.line or (has_header and cells == top.cells and (width > 1 or line == top.line)):
+            continue
+        # Some programs leave out a row's last empty cells, but a row of one cell is more likely a broken line.
+        fewest = min(2, width) if has_header else width
+        if not any(map(str.strip, cells)):
+            yield Row(line, [])
+        elif len(cells) >= fewest and not any(map(str.strip, cells[width:])):
             yield Row(line, cells[:width] + [""] * (width - len(cells)))
+        elif cells[0].startswith("```"):
+            raise UserError(f"{name}, line {line}: a code fence is no row of the table. Remove it.")
+        else:
+            raise UserError(
+                f"{name}, line {line}: has {len(cells)} cells, and the table has {width} columns. "
+                "Put quotes round any text that holds the separator or a line break."
+            )
 
-    def _misfit(self, row: Row, width: int) -> UserError:
-        place = f"{self.name}, line {row.line}"
-        if row.cells[0].startswith("```"):
-            return UserError(f"{place}: a code fence is no row of the table. Remove it.")
-        return UserError(
-            f"{place}: has {len(row.cells)} cells, and the table has {width} columns. "
-            "Put quotes round any text that holds the separator or a line break."
-        )
+
+def grid_table(rows: Iterable[Row], name: str, count_names: NameCounter, one_column: bool) -> Table:
+    """The table in rows of cells. Titles above it are left out. The arguments are those of `opening.open_table`."""
+    sample, rows = peek(rows, lambda row: row.filled)
+    if not sample:
+        return Table(name, [], [])
+    header = find_header(sample, count_names)
+    # A spreadsheet pads a title with blank cells. Where one column would do, such a row may be an example.
+    wide = [row for row in sample if (len(row.cells) if one_column else row.filled) > 1]
+    top = header or (wide[0] if 2 * len(wide) >= len(sample) else sample[0])
+    if top is not sample[0]:
+        logger.warning("%s: the table starts at line %d, and what is above that is left out.", name, top.line)
+    if header and count_names(header.cells) == 1:
+        seen_once = _cells_seen_once(header, sample)
+        if any(is_number(cell) or cell not in seen_once for cell in header.cells if cell.strip()):
+            logger.warning("%s: line %d is read as the header. If it is an example, add a header.", name, top.line)
+    return Table(name, header.cells if header else [], _fitted(rows, top, bool(header), name))
+
+
+def delimited_table(lines: Iterable[str], name: str, count_names: NameCounter, one_column: bool) -> Table:
+    """The table in CSV, TSV or Markdown. The arguments are those of `opening.open_table`."""
+    head, lines = peek(lines, str.strip)
+    delimiter = find_delimiter(head)
+    if head and (hint := EXCEL_HINT.fullmatch(head[0])) and hint[1] not in '"\r ':
+        delimiter = hint[1]
+        lines = ("" if line is head[0] else line for line in lines)
+    elif one_column and (rough := rough_rows(head, delimiter)):
+        begins_with_name = len(rough[0].cells) == 1 and count_names(rough[0].cells)
+        if begins_with_name and not any(row.filled > 1 and count_names(row.cells) for row in rough[1:2]):
+            delimiter = _ONE_COLUMN
+    if header := markdown_header(head, delimiter):
+        return grid_table(_markdown_rows(lines), name, lambda cells: 2 * (cells == header), one_column)
+    read = _judged_rows if delimiter in ("\t", _ONE_COLUMN) else _quoted_rows
+    return grid_table(read(lines, delimiter, name), name, count_names, one_column)

@@ -1,23 +1,49 @@
 """What every kind of table offers: named or numbered columns, and rows as a stream."""
 
-import abc
 import csv
 import io
+import itertools
 import re
-from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 from cas_lstm_plugins.corpora.tables.names import language_tag, name_key
 from cas_lstm_plugins.errors import UserError
 
+_Item = TypeVar("_Item")
 SAMPLE_ROWS = 200  # this many rows decide a table's separator, header and columns
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?%?")
 # After +, - or @, it takes an operator, a bracket or a cell's address to compute. Ids and handles have none of these.
 _FORMULA = re.compile(r"(?=.*\w)\s*(=|[-+@](.*[^\w .,:@%-]|[A-Z]{1,3}\d+$))")
 
 
+class Missing(str):
+    """A cell such as R's NA. It is no label and no translation, but as a text it keeps its spelling."""
+
+
+class Unusable(str):
+    """A blank that stands for a JSON list or an absent key. Only a column that is read is refused for it."""
+
+
+ABSENT = Unusable()
+SEVERAL = Unusable()
+
+
+def unless_missing(cell: str) -> str:
+    """A cell as a label or a translation: blank if it is a missing value."""
+    return "" if isinstance(cell, Missing) else cell
+
+
+def peek(
+    items: Iterable[_Item], counts: Callable[[_Item], object], size: int = SAMPLE_ROWS
+) -> tuple[list[_Item], Iterator[_Item]]:
+    """A sample of the first items that count, and all the items."""
+    ahead, every = itertools.tee(items)
+    return list(itertools.islice(filter(counts, ahead), size)), every
+
+
 class Row(NamedTuple):
-    """The cells of a row, and the line of the file that it starts at."""
+    """The cells of a row, and the line of the file that it starts at. A file with no lines numbers its rows."""
 
     line: int
     cells: list[str]
@@ -48,7 +74,7 @@ def spreadsheet_row(cells: Iterable[object]) -> str:
     return line.getvalue()
 
 
-class Table(abc.ABC):
+class Table:
     """A table whose first rows have been read. Columns count from 0 here, and from 1 for users.
 
     Attributes:
@@ -57,17 +83,22 @@ class Table(abc.ABC):
         sample: The first rows that are not blank, each with a cell for every column.
     """
 
-    def __init__(self, name: str, header: Sequence[str], sample: Sequence[Row]) -> None:
+    def __init__(self, name: str, header: Sequence[str], rows: Iterable[Row], sample_size: int = SAMPLE_ROWS) -> None:
         self.name = name
         self.header = [cell.strip() for cell in header]
-        self.sample = sample
+        self.sample, self._rows = peek(rows, lambda row: row.cells, sample_size)
 
-    @abc.abstractmethod
     def rows(self, columns: Sequence[int], optional: Container[int] = ()) -> Iterator[Row]:
         """Every row below the header, the sample included, with the cells of `columns`. Call it once.
 
         A blank row has no cells at all. A JSON object may lack the key of an `optional` column.
         """
+        for line, cells in self._rows:
+            for column in columns if cells else ():
+                if cells[column] is SEVERAL or (cells[column] is ABSENT and column not in optional):
+                    fault = "is missing" if cells[column] is ABSENT else "has several labels or values"
+                    raise UserError(f"{self.name}, line {line}: {self.column_title(column)} {fault}. Give exactly one.")
+            yield Row(line, [cells[column] for column in columns] if cells else [])
 
     @property
     def width(self) -> int:
@@ -75,8 +106,8 @@ class Table(abc.ABC):
         return len(self._top_row())
 
     def values(self, column: int) -> list[str]:
-        """The sample's cells in a column, less the blank ones."""
-        return [row.cells[column].strip() for row in self.sample if row.cells[column].strip()]
+        """The sample's cells in a column, less the blank and missing ones."""
+        return [value for row in self.sample if (value := unless_missing(row.cells[column]).strip())]
 
     def has_words(self, column: int) -> bool:
         """Whether the sample has anything but numbers and blanks in a column."""

@@ -63,7 +63,7 @@ class ParallelCorpus:
         self.splits = splits
         self._encoding = encoding
         data_writing.check_splits({name: self.sides(name) for name in splits})
-        self._check_order()
+        self._check_order(wanted.languages)
         pair_paths = {name: files for name, files in splits.items() if isinstance(files, Path)}
         source_column, target_column = (None, None) if pair_paths else wanted.columns
         self._layout = TextLayout(source_column, plain, reference_column=target_column, advice=_TABLE_ADVICE)
@@ -115,10 +115,12 @@ class ParallelCorpus:
             next(self.read(split, titles=False, note_no_breaks=False))
             logger.warning("Both sides of '%s' are %s, so its task is to copy.", split, source)
 
-    def _check_order(self) -> None:
+    def _check_order(self, given: _Codes) -> None:
         source, target = _languages_in_names(self.splits["train"])
         if not source or not target or source == target:
             return
+        if given == (target, source):
+            raise UserError(f"The training files end in {source} and {target}, in that order. Put the source first.")
         for name, files in self.splits.items():
             if _languages_in_names(files) == (target, source):
                 raise UserError(

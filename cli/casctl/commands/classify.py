@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from cas_lstm_plugins.corpora.labelled.columns import ColumnSpec
-from cas_lstm_plugins.corpora.labelled.unlabelled import read_rows
+from cas_lstm_plugins.corpora.labelled.examples import read_rows
 from cas_lstm_plugins.corpora.lines import LineWarnings
-from cas_lstm_plugins.corpora.tables.table import spreadsheet_row
+from cas_lstm_plugins.corpora.tables.table import is_number, spreadsheet_row
 from cas_lstm_plugins.corpora.text import STDIN
 from cas_lstm_plugins.corpora.unknown_text import warn_if_many_unknown
 from cas_lstm_plugins.errors import UserError
@@ -29,6 +29,8 @@ def _line(result: "Classified", kept: dict[str, str], as_json: bool) -> str:
     if as_json:
         return json_text(({"columns": kept} if kept else {}) | dataclasses.asdict(result))
     shares = (f"{label}={share:.6f}" for label, share in result.probabilities.items())
+    if not kept and all(map(is_number, result.probabilities)):  # no user's text, and -1=0.25 must still parse
+        return "\t".join([result.label, *shares])
     return spreadsheet_row([*kept.values(), result.label, *shares])
 
 
