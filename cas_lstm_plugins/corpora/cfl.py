@@ -13,13 +13,12 @@ import numpy as np
 
 from cas_lstm_plugins.corpora.grammars import built_in_grammar
 from cas_lstm_plugins.corpora.normal_form import normal_form
-from cas_lstm_plugins.corpora.pcfg import Grammar
+from cas_lstm_plugins.corpora.pcfg import MAX_LENGTH, Grammar
 from cas_lstm_plugins.corpora.subwords import tidy
 from cas_lstm_plugins.errors import UserError
 
 Array = np.ndarray[Any, Any]
 
-MAX_LENGTH = 400  # a string's probability takes time cubic in its length
 _NOTHING = -1  # the second child of a unary rule
 
 

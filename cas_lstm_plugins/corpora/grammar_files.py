@@ -1,17 +1,32 @@
 """Reading and checking a grammar in NLTK's notation for PCFGs."""
 
+from __future__ import annotations
+
 import difflib
+import functools
 import logging
 import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from cas_lstm_plugins.corpora.pcfg import Grammar, Nonterminal, Rule, Symbol, by_parent, finishing_rules, reachable
+from cas_lstm_plugins.corpora.pcfg import (
+    MAX_LENGTH,
+    Grammar,
+    Nonterminal,
+    Rule,
+    Symbol,
+    by_parent,
+    finishing_rules,
+    reachable,
+)
 from cas_lstm_plugins.corpora.subwords import tidy
 from cas_lstm_plugins.corpora.text import name_of, read_lines
 from cas_lstm_plugins.errors import UserError
+
+if TYPE_CHECKING:
+    from pyparsing import ParserElement, ParseResults
 
 logger = logging.getLogger(__name__)
 
@@ -19,8 +34,10 @@ _EXAMPLE = "S -> 'a' S 'b' [0.8] | 'a' 'b' [0.2]"
 _TOLERANCE = Decimal("0.01")  # NLTK's, for the sum of a symbol's probabilities
 _QUOTED = r"""'[^']*'|"[^"]*\""""
 _COMMENT = re.compile(rf"({_QUOTED})|#.*")
-_EXPONENT = re.compile(rf"{_QUOTED}|\[(\d+\.?\d*[eE][-+]?\d{{1,3}})\]")
 _SHOWN = 200  # characters of a faulty line
+_MOST_NONTERMINALS = 1000
+_MOST_ENDINGS = 10_000
+_LARGEST_CYCLE = 100
 
 
 def _statements(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
@@ -36,9 +53,21 @@ def _statements(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
         parts = []
 
 
-def _without_exponents(statement: str) -> str:
-    """NLTK prints a small probability as [1e-05], but reads only [0.00001]."""
-    return _EXPONENT.sub(lambda found: f"[{Decimal(found[1]):f}]" if found[1] else found[0], statement)
+@functools.cache
+def _notation() -> ParserElement:
+    """Reads one statement: a directive as its symbol alone, and a rule as its symbol and then its alternatives."""
+    import pyparsing as pp  # late: only a user's grammar needs it
+
+    name = pp.Regex(r"[\w/][\w/^<>-]*").set_name("a symbol").set_parse_action(lambda found: Nonterminal(found[0]))
+    terminal = pp.Regex(_QUOTED).set_parse_action(lambda found: [found[0][1:-1]])
+    probability = pp.Regex(r"\[(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\]").set_name("a probability such as [0.5]")
+    probability.set_parse_action(lambda found: float(found[0][1:-1]))
+    children = pp.ZeroOrMore(terminal | name)
+    alternative = pp.Group(children - probability("probability") + children)  # after `-`, a failure is final
+    end = pp.StringEnd().set_name("a | or the end of the line")
+    rule = name + pp.Suppress("->").set_name("an arrow with spaces round it") - pp.DelimitedList(alternative, "|") - end
+    directive = pp.Suppress("%") - pp.Suppress("start").set_name("%start, the only directive") - name - pp.StringEnd()
+    return (directive | rule).parse_with_tabs()
 
 
 def _fault(place: str, statement: str, cause: str) -> UserError:
@@ -46,38 +75,27 @@ def _fault(place: str, statement: str, cause: str) -> UserError:
     return UserError(f"{place}, rule {shown}: {cause}")
 
 
-def _read_with_nltk(statement: str, place: str) -> tuple[Nonterminal, list[Any]]:
-    """The symbol that a statement is about, and its NLTK productions, of which a directive has none."""
-    from nltk.grammar import read_grammar, standard_nonterm_parser  # late: it is slow to import
+def _parse(statement: str, place: str) -> ParseResults:
+    from pyparsing import ParseBaseException
 
-    # NLTK refuses a grammar with no rule, so one is added for the sake of directives.
-    lines = [_without_exponents(statement), "_ -> [1.0]"]
     try:
-        symbol, productions = read_grammar(lines, standard_nonterm_parser, probabilistic=True)
-    except ValueError as error:
-        if statement.startswith("%"):
-            raise UserError(f"{place}: cannot read {statement}. The only directive is of the form %start S.") from None
+        return _notation().parse_string(statement)
+    except ParseBaseException as error:
+        rest = statement[error.loc :][:20]
         cause = (
-            f"NLTK cannot read it ({str(error.__cause__)[:_SHOWN]}). Put spaces round the arrow, straight quotes "
-            "round terminals, decimals in the brackets, and a backslash at the end of a line that continues. "
-            f"An example is {_EXAMPLE}"
+            f"{error.msg.replace('Expected', 'it needs')} {f'before {rest}' if rest else 'at its end'}. Put straight "
+            f"quotes round terminals, and a backslash at the end of a line that continues. An example is {_EXAMPLE}"
         )
         raise _fault(place, statement, cause) from None
-    return Nonterminal(symbol.symbol()), productions[:-1]
 
 
-def _check_one_probability_each(statement: str, place: str) -> None:
-    """NLTK would take a missing probability for 0, and the last of several."""
-    for alternative in re.sub(_QUOTED, "", statement).split("|"):
-        if alternative.count("[") != 1:
-            cause = f"each alternative needs one probability, and a | before the next. An example is {_EXAMPLE}"
-            raise _fault(place, statement, cause)
-
-
-def _children(production: Any, statement: str, place: str) -> Iterator[Symbol]:
-    for child in production.rhs():
-        if not isinstance(child, str):
-            yield Nonterminal(child.symbol())
+def _children(alternative: ParseResults, statement: str, place: str) -> Iterator[Symbol]:
+    for child in alternative:
+        if isinstance(child, Nonterminal):
+            yield child
+        elif isinstance(child, float):
+            if child > 1:
+                raise _fault(place, statement, f"the probability {child:g} is greater than 1. Lower it.")
         elif terminal := tidy(child, keep_markers=True):
             yield terminal
         elif child:
@@ -91,18 +109,44 @@ def parse_grammar(lines: Iterable[str], name: str) -> Grammar:
     rules = []
     for number, statement in _statements(lines):
         place = f"{name}, line {number}"
-        symbol, productions = _read_with_nltk(statement, place)
-        if not productions:
+        symbol, *alternatives = _parse(statement, place)
+        if not alternatives:
             start = symbol
-            continue
-        _check_one_probability_each(statement, place)
-        for production in productions:
-            children = tuple(_children(production, statement, place))
-            probability = Decimal(repr(production.prob()))
+        for alternative in alternatives:
+            children = tuple(_children(alternative, statement, place))
+            probability = Decimal(repr(alternative["probability"]))
             rules.append(Rule(parent=symbol, children=children, probability=probability, line=number))
     if not rules:
         raise UserError(f"{name} has no rules. Write one on each line, such as {_EXAMPLE}")
     return Grammar(name=name, start=start or rules[0].parent, rules=rules)
+
+
+def _check_size(grammar: Grammar) -> None:
+    """Each nonterminal, and each different ending of a long rule, costs time and memory at every length."""
+    from cas_lstm_plugins.corpora.normal_form import largest_cycle  # late: it imports SciPy
+
+    symbols = len(by_parent(grammar.rules))
+    if symbols > _MOST_NONTERMINALS:
+        raise UserError(
+            f"{grammar.name} has {symbols:,} nonterminals, and the limit is {_MOST_NONTERMINALS:,}. Merge some; "
+            "a word needs no symbol of its own."
+        )
+    endings: set[tuple[Symbol, ...]] = set()
+    for rule in grammar.rules:
+        tokens = rule.tokens()
+        if len(tokens) > MAX_LENGTH:
+            raise UserError(f"{grammar.locate(rule)}: has {len(tokens):,} symbols, and the limit is {MAX_LENGTH}.")
+        endings.update(tokens[start:] for start in range(1, len(tokens) - 1))
+        if len(endings) > _MOST_ENDINGS:
+            raise UserError(
+                f"{grammar.name} has too many long rules: without their first symbols they end in more than "
+                f"{_MOST_ENDINGS:,} different ways, which is the limit. Remove the rarest."
+            )
+    if (cycle := largest_cycle(grammar.rules)) > _LARGEST_CYCLE:
+        raise UserError(
+            f"In {grammar.name}, {cycle:,} nonterminals lead to each other without adding a terminal, and the limit "
+            f"is {_LARGEST_CYCLE}. Remove some unary or empty rules."
+        )
 
 
 def _check_defined(grammar: Grammar) -> None:
@@ -155,6 +199,7 @@ def _check_used(grammar: Grammar) -> None:
 def read_grammar_file(path: Path, encoding: str = "utf-8") -> Grammar:
     """A user's grammar. A fault raises `UserError`, which names the line and the rule."""
     grammar = parse_grammar(read_lines(path, encoding), name_of(path))
+    _check_size(grammar)
     _check_defined(grammar)
     _check_sums(grammar)
     _check_used(grammar)

@@ -17,8 +17,7 @@ import numpy as np
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
-from cas_lstm_plugins.corpora.pcfg import Grammar, Nonterminal, Rule, Symbol, by_parent, finishing_rules
-from cas_lstm_plugins.corpora.subwords import tidy
+from cas_lstm_plugins.corpora.pcfg import Grammar, Rule, Symbol, by_parent, derivable, finishing_rules
 from cas_lstm_plugins.errors import UserError
 
 # Newton's method can meet a double root, as in E -> E E [0.5] | [0.5]. It then needs twice the digits that it gives.
@@ -78,6 +77,17 @@ def _cycles(children: Mapping[Hashable, Iterable[Hashable]]) -> list[list[Hashab
     return [groups[label] for label in sorter.static_order()]
 
 
+def largest_cycle(rules: Sequence[Rule]) -> int:
+    """The most nonterminals that lead to each other without adding a terminal. The sums here are cubic in that."""
+    may_be_empty = derivable((rule.parent, rule.children) for rule in rules)
+    alone: dict[Hashable, list[Symbol]] = defaultdict(list)  # the children that can be all that a rule yields
+    for rule in rules:
+        needed = [child for child in rule.children if child not in may_be_empty]
+        if len(needed) < 2:
+            alone[rule.parent] += needed or rule.children
+    return max(map(len, _cycles(alone)), default=0)
+
+
 def _newton_step(group: Sequence[Hashable], rules: Alternatives, values: Mapping[Hashable, Decimal]) -> list[Decimal]:
     """Solves (I - J) step = f(values) - values for the symbols in `group`, where f sums each one's rules."""
     columns = {symbol: column for column, symbol in enumerate(group)}
@@ -120,25 +130,13 @@ def _empty_weights(rules: Sequence[Rule]) -> dict[Hashable, Decimal]:
     return values
 
 
-def _tokens(children: Iterable[Symbol]) -> tuple[Symbol, ...]:
-    """The children, with a terminal of several words as several terminals."""
-    tokens: list[Symbol] = []
-    for child in children:
-        if isinstance(child, Nonterminal):
-            tokens.append(child)
-        else:
-            words = (tidy(word, keep_markers=True) for word in child.split(" "))
-            tokens += filter(None, words)
-    return tuple(tokens)
-
-
 def _binarized(rules: Sequence[Rule]) -> Alternatives:
     """Rules with at most two children."""
     binary: Alternatives = defaultdict(list)
     for rule in rules:
         parent: Hashable = rule.parent
         weight = rule.probability
-        children = _tokens(rule.children)
+        children = rule.tokens()
         while len(children) > 2:
             tail = _Tail(children[1:])
             binary[parent] += [Alternative(weight, (children[0], tail))]
@@ -171,9 +169,8 @@ def _without_empty_rules(binary: Alternatives, empty_weights: Mapping[Hashable, 
     rules = {parent: [variant for rule in group for variant in variants(rule)] for parent, group in binary.items()}
 
     # A symbol that could only be empty now yields nothing at all, so the rules that use it go too.
-    barren = set(rules)
-    while found := {parent for parent in barren if any(barren.isdisjoint(rule.children) for rule in rules[parent])}:
-        barren -= found
+    needs = ((parent, rules.keys() & rule.children) for parent, group in rules.items() for rule in group)
+    barren = rules.keys() - derivable(needs)
     return {
         parent: [rule for rule in group if barren.isdisjoint(rule.children)]
         for parent, group in rules.items()

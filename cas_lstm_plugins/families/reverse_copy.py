@@ -12,7 +12,7 @@ from cas_lstm_plugins.architectures import Architecture, Settings
 from cas_lstm_plugins.corpora.subwords import EOS, PAD, UNK
 from cas_lstm_plugins.corpora.symbols import Symbols
 from cas_lstm_plugins.corpora.units import prepare
-from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.errors import UserError, check_count
 from cas_lstm_plugins.families.base import Announce, Family
 from cas_lstm_plugins.families.lm.eval_text import read_eval_text
 from cas_lstm_plugins.families.lm.metrics import Perplexity, perplexity_of
@@ -24,6 +24,10 @@ from cas_lstm_plugins.storage.manifest import DataManifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 
 TASK = "reverse-copy"
+_LONGEST = 10_000  # tokens in a line
+_MOST_WORDS = 1_000_000
+_MOST_LINES = 10_000_000  # in a split, as is the next
+_MOST_TOKENS = 1_000_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +38,13 @@ class ReverseCopyOptions:
     valid_size: int = 10_000
     test_size: int = 10_000
     seed: int = 1
+
+    def __post_init__(self) -> None:
+        check_count("--length", self.length, _LONGEST)
+        check_count("--vocab-size", self.vocab_size, _MOST_WORDS)
+        most_lines = min(_MOST_LINES, _MOST_TOKENS // self.length)
+        for split, size in (("train", self.train_size), ("valid", self.valid_size), ("test", self.test_size)):
+            check_count(f"With --length {self.length}, --{split}-size", size, most_lines)
 
 
 def preprocess_reverse_copy(out: Path, options: ReverseCopyOptions = ReverseCopyOptions()) -> DataManifest:

@@ -1,5 +1,6 @@
 """A user's own grammar: its notation, its faults, and its distribution against independent sums."""
 
+import contextlib
 import itertools
 import math
 import random
@@ -8,11 +9,14 @@ from collections import Counter, defaultdict
 
 import nltk
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.cfl import MAX_LENGTH, Language, find_language
+from cas_lstm_plugins.corpora.cfl import Language, find_language
 from cas_lstm_plugins.corpora.grammar_files import parse_grammar, read_grammar_file
 from cas_lstm_plugins.corpora.grammars import GRAMMARS, built_in_grammar
+from cas_lstm_plugins.corpora.pcfg import MAX_LENGTH
 from cas_lstm_plugins.families.lm.cfl_lengths import lengths_in, longer_span, usual_span
 
 ENGLISH = """
@@ -177,14 +181,17 @@ def test_tokens_are_characters_only_if_they_stay_apart(terminals, unit):
     ("text", "message"),
     [
         ("# nothing", "has no rules"),
-        ("S -> A [1.0]\n\nA = 'a' [1.0]", "line 3, rule A = 'a' [1.0]: NLTK cannot read it"),
-        ("S -> 'a [1.0]", "line 1, rule S -> 'a [1.0]: NLTK cannot"),
+        (
+            "S -> A [1.0]\n\nA = 'a' [1.0]",
+            "line 3, rule A = 'a' [1.0]: it needs an arrow with spaces round it before =",
+        ),
+        ("S -> 'a [1.0]", "line 1, rule S -> 'a [1.0]: it needs a probability such as [0.5] before 'a"),
         ("S -> 'a' [1.5]", "greater than 1"),
         ("S -> 'a' [-0.5] | 'b' [1.0]", "rule S -> 'a' [-0.5]"),
-        ("S -> 'a' [1.0] | 'b'", "each alternative needs one probability"),
-        ("S -> 'a' [0.5] 'b' [1.0]", "each alternative needs one probability"),
+        ("S -> 'a' [1.0] | 'b'", "it needs a probability such as [0.5] at its end"),
+        ("S -> 'a' [0.5] 'b' [1.0]", "it needs a | or the end of the line before [1.0]"),
         ("S -> 'a' ' ' [1.0]", "the terminal ' ' is blank"),
-        ("%begin S\nS -> 'a' [1.0]", "line 1: cannot read %begin S"),
+        ("%begin S\nS -> 'a' [1.0]", "line 1, rule %begin S: it needs %start, the only directive"),
         ("%start T\nS -> 'a' [1.0]", "%start T names a symbol that has no rules"),
         ("S -> Nuon [1.0]\nNoun -> 'a' [1.0]", "line 1, rule S -> Nuon [1.0]: Nuon has no rules. Did you mean Noun?"),
         ("S -> A [1.0]\nA -> 'a' [0.5]\nA -> 'b' [0.4]", "line 2, rule A -> 'a' [0.5]: the probabilities of all"),
@@ -198,6 +205,62 @@ def test_a_fault_is_named(text, message, tmp_path):
     (tmp_path / "grammar").write_text(text)
     with pytest.raises(UserError, match=re.escape(message)):
         Language(read_grammar_file(tmp_path / "grammar"))
+
+
+def chain(size, link):
+    return "\n".join(f"S{n} -> {link.format(f'S{(n + 1) % size}')} [0.5] | 'a' [0.5]" for n in range(size))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (chain(3000, "'b' {}"), "3,000 nonterminals, and the limit is 1,000"),
+        (chain(101, "{}"), "101 nonterminals lead to each other"),
+        (chain(101, "E {} E") + "\nE -> 'e' [0.5] | [0.5]", "101 nonterminals lead to each other"),
+        (chain(200, "'b' " * 60 + "{}"), "too many long rules"),
+        (f"S -> '{'b ' * 3000}' [1.0]", "has 3,000 symbols, and the limit is 400"),
+    ],
+    ids=["symbols", "cycle", "empty", "endings", "rule"],
+)
+def test_a_grammar_past_a_limit_is_refused(text, message, tmp_path):
+    (tmp_path / "grammar").write_text(text)
+    with pytest.raises(UserError, match=message):
+        Language(read_grammar_file(tmp_path / "grammar"))
+
+
+def test_a_grammar_at_the_limits_is_read(tmp_path):
+    (tmp_path / "grammar").write_text(chain(1000, "'b' {}"))
+    assert Language(read_grammar_file(tmp_path / "grammar")).sample(3, random.Random(0)) == "bba"
+    (tmp_path / "grammar").write_text(chain(100, "{}"))
+    assert Language(read_grammar_file(tmp_path / "grammar")).length_log_weight(1) == pytest.approx(0)
+
+
+NAMES = st.sampled_from("SAB")
+SHARES = st.sampled_from(["1", ".5 .5", "0.505 0.5", "1.0 0", "1 1e-320", "1 1e-999", "0.2 0.3 5e-1", "1 0.01"])
+CHILDREN = st.lists(NAMES | st.sampled_from(["'a'", "'b c'", "''", '"\'"', "'\u0301'", "'\ufeff'"]), max_size=4)
+NOISE = st.text(max_size=3) | st.sampled_from([*"|[]'\"#%\\\n\t\0", "->", "%start A\n", "[1e999]", "[\u0661]", "\\\n"])
+
+
+@st.composite
+def grammar_texts(draw):
+    """A grammar that is likely to be well formed, with a few stretches of it then replaced."""
+    text = ""
+    for parent in "SAB":
+        alternatives = [f"{' '.join(draw(CHILDREN))} [{share}]" for share in draw(SHARES).split()]
+        text += f"{parent} -> {' | '.join(alternatives)}\n"
+    for start, length, noise in draw(st.lists(st.tuples(st.integers(0, 150), st.integers(0, 3), NOISE), max_size=2)):
+        text = text[:start] + noise + text[start + length :]
+    return text
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(contents=grammar_texts().map(str.encode) | st.binary())
+def test_any_file_is_a_grammar_or_a_user_error(contents, tmp_path):
+    (tmp_path / "grammar").write_bytes(contents)
+    with contextlib.suppress(UserError):
+        language = Language(read_grammar_file(tmp_path / "grammar"))
+        for length in language.lengths(1, 4):
+            assert len(language.tokens(language.sample(length, random.Random(0)))) == length
 
 
 def test_rules_that_are_never_used_get_a_warning(tmp_path, caplog):

@@ -11,7 +11,7 @@ from cas_lstm_plugins.corpora.grammars import GRAMMARS
 from cas_lstm_plugins.corpora.pcfg import Grammar
 from cas_lstm_plugins.corpora.symbols import Symbols
 from cas_lstm_plugins.corpora.text import STDIN
-from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.errors import UserError, check_count
 from cas_lstm_plugins.families.base import Announce
 from cas_lstm_plugins.families.lm.info import CUSTOM, TASK, GrammarInfo, LMInfo
 from cas_lstm_plugins.files import atomic_dir
@@ -20,6 +20,7 @@ from cas_lstm_plugins.storage.manifest import DataManifest
 
 PAPER_LENGTHS = (40, 80)
 PAPER_TEST_LENGTHS = (40, 100)
+_MOST_STRINGS = 2_000_000  # in a split
 _SAME_LENGTH = 10  # strings in a row, which the paper then trains on as one batch
 
 
@@ -32,6 +33,10 @@ class CFLOptions:
     test_lengths: tuple[int, int] | None = None
     seed: int = 1
     encoding: str = "utf-8"  # of a grammar file
+
+    def __post_init__(self) -> None:
+        check_count("--train-size", self.train_size, _MOST_STRINGS)
+        check_count("--valid-size", self.valid_size, _MOST_STRINGS)
 
 
 def _lengths_to_sample(
@@ -84,6 +89,7 @@ def preprocess_cfl(
     spans = {"train": list(lengths), "valid": list(lengths), "test": list(test_lengths)}
     possible = dict.fromkeys(("train", "valid"), cfl_lengths.lengths_in(language, lengths, "--lengths"))
     possible["test"] = cfl_lengths.lengths_in(language, test_lengths, "--test-lengths")
+    check_count("--test-size", options.test_size, _MOST_STRINGS // len(possible["test"]))
     strings: dict[str, list[str]] = {}
     with atomic_dir(out) as folder:
         for split in spans:
