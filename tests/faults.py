@@ -20,7 +20,7 @@ from torch.testing import assert_close
 
 import cas_lstm_plugins
 from cas_lstm_plugins.corpora import verb_final
-from cas_lstm_plugins.families.lm.preprocess import preprocess_lm
+from cas_lstm_plugins.families.lm.preprocess import LMOptions, preprocess_lm
 from cas_lstm_plugins.models.weights import read_checkpoint
 from cas_lstm_plugins.storage import run_folder
 
@@ -84,7 +84,7 @@ def main():
         pairs = verb_final.sentence_pairs()
         for split, size in (("train", 1000), ("valid", 30)):
             (folder / split).write_text("".join(f"{next(pairs)[1]}\n" for _ in range(size)), encoding="utf-8")
-        preprocess_lm({split: folder / split for split in ("train", "valid")}, folder / "data")
+        preprocess_lm({split: folder / split for split in ("train", "valid")}, folder / "data", LMOptions(unit="word"))
 
         def start(run, **options):
             words = ["train", folder / "data", "--arch", "mogrifier_lm_tiny", "--out", run, "--patience", 0]

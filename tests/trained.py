@@ -16,7 +16,7 @@ import pytest
 import cas_lstm_plugins
 from cas_lstm_plugins.corpora import verb_final
 from cas_lstm_plugins.corpora.symbols import Symbols
-from cas_lstm_plugins.families.lm.preprocess import preprocess_lm
+from cas_lstm_plugins.families.lm.preprocess import LMOptions, preprocess_lm
 from cas_lstm_plugins.families.translation.preprocess import TranslationOptions, preprocess_translation
 from cas_lstm_plugins.inference.building import fairseq_dictionary
 from cas_lstm_plugins.training.config import TrainConfig
@@ -102,7 +102,8 @@ def run(fit, once):
 @pytest.fixture(scope="session")
 def lm_data(corpus, once):
     """The corpus's English side, by words."""
-    return once("words", lambda out: preprocess_lm({split: paths[1] for split, paths in corpus.items()}, out))
+    files = {split: paths[1] for split, paths in corpus.items()}
+    return once("words", lambda out: preprocess_lm(files, out, LMOptions(unit="word")))
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@
 
 import heapq
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import regex
@@ -21,6 +21,12 @@ _OTHER_WORD = regex.compile(rf"(?:(?!{UNSPACED_LETTER})[\p{{L}}\p{{M}}])+")
 _PUNCTUATION_BETWEEN_WORDS = regex.compile(
     rf"(?<=[\p{{L}}\p{{M}}])[^\P{{Terminal_Punctuation}}\p{{ASCII}}](?=\p{{L}})(?!{UNSPACED_LETTER})"
 )
+# A mark that raw prose joins to the word before. A stop counts only at a sentence's end, as "mr." keeps its own.
+_ATTACHED_MARK = regex.compile(
+    r"(?<=[\p{L}\p{M}])(?:(?!\.)\p{Terminal_Punctuation}(?![\p{L}\d])|\.(?=\p{Sentence_Break=Close}*(?:\s*$| \p{Lu})))"
+)
+_ENTITY = regex.compile(r"&\w+;")  # Moses writes &quot; and &apos;
+_RAW_SHARE = 0.02  # of the words have such a mark
 
 # Rough lengths of a word, in code points, so that scripts can be weighed against each other.
 _SYLLABIC_WORD_LENGTH = 2
@@ -36,6 +42,17 @@ def script_sample(lines: Iterable[str]) -> list[str]:
     generator = random.Random(0)
     sample = heapq.nsmallest(_SAMPLE_LINES, filter(str.strip, lines), key=lambda line: generator.random())
     return [line[:_SAMPLE_LINE_LENGTH] for line in sample]
+
+
+def has_attached_punctuation(sample: Sequence[str]) -> bool:
+    """Whether these lines are raw prose, and not tokenised or bare of punctuation.
+
+    Example:
+        >>> has_attached_punctuation(["Well, it rains."]), has_attached_punctuation(["Well , mr. li left ."])
+        (True, False)
+    """
+    marks = sum(len(_ATTACHED_MARK.findall(_ENTITY.sub("", line))) for line in sample)
+    return marks > _RAW_SHARE * sum(len(line.split()) for line in sample)
 
 
 @dataclass(frozen=True)

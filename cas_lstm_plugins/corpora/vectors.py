@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cas_lstm_plugins.corpora.case_folding import fold_case
 from cas_lstm_plugins.corpora.text import name_of, read_lines
 from cas_lstm_plugins.errors import UserError
 
@@ -58,7 +59,8 @@ def read_vectors(path: Path, words: Container[str], cased: bool, encoding: str =
     Args:
         path: A word and its numbers on each line, with or without word2vec's line of sizes above them.
         words: The vocabulary.
-        cased: If False, a word that is not there as it stands takes the first vector in another case.
+        cased: If False, the words have their case folded. Each takes the first vector that is spelt in small letters,
+            or else the first in another case.
         encoding: The file's encoding, unless it has a byte-order mark.
 
     Returns:
@@ -68,14 +70,14 @@ def read_vectors(path: Path, words: Container[str], cased: bool, encoding: str =
     if ".bin" in path.suffixes:
         raise UserError(f"{name} looks like word2vec's binary form. Give the text form.")
     vectors: dict[str, Vector] = {}
-    matched_exactly: set[str] = set()
+    settled: set[str] = set()
     for line, spelling, numbers in _entries(path, encoding):
-        word = spelling if cased else spelling.lower()
-        if word not in words or word in matched_exactly:
+        word = spelling if cased else fold_case(spelling)
+        if word not in words or word in settled:
             continue
-        if word == spelling:
-            matched_exactly.add(word)
-        if word == spelling or word not in vectors:
+        if cased or spelling == spelling.lower():
+            settled.add(word)
+        if word in settled or word not in vectors:
             vectors[word] = _numbers(numbers, f"{name}, line {line}")
     if not vectors:
         raise UserError(f"{name} has no vector for any word of the text. Check its language and its form.")

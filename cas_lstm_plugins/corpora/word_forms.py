@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import regex
 
 from cas_lstm_plugins.corpora import units, word_classes
+from cas_lstm_plugins.corpora.case_folding import fold_case
 from cas_lstm_plugins.errors import UserError
 
-_STORED_NAMES = {"lowercase": "lowercase", "split-punctuation": "split_punctuation"}
+_STORED_NAMES = {"lowercase": "lowercase", "fold-case": "fold_case", "split-punctuation": "split_punctuation"}
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _LETTER = r"[^\p{P}\p{S}]"  # or a digit, or a mark
 _ENDING = r"'(?:s|re|ve|ll|d|m)"
@@ -51,6 +52,7 @@ class WordForm:
 
     Attributes:
         lowercase: Whether to lower-case.
+        fold_case: Whether to go on to `case_folding.fold_case`, as Turkish, Greek and German need.
         split_punctuation: Whether punctuation and English contractions become words of their own.
         ptb: Both of those, and then as in Mikolov's Penn Treebank: N for each number, and no punctuation.
 
@@ -60,6 +62,7 @@ class WordForm:
     """
 
     lowercase: bool = False
+    fold_case: bool = False
     split_punctuation: bool = False
     ptb: bool = False
 
@@ -81,6 +84,7 @@ class WordForm:
     def __or__(self, other: "WordForm") -> "WordForm":
         return WordForm(
             lowercase=self.lowercase or other.lowercase,
+            fold_case=self.fold_case or other.fold_case,
             split_punctuation=self.split_punctuation or other.split_punctuation,
             ptb=self.ptb or other.ptb,
         )
@@ -105,4 +109,7 @@ def _changed(word: str, form: WordForm) -> str:
     tokens = _split_punctuation(word) if form.split_punctuation or form.ptb else [word]
     if form.ptb:
         return " ".join(_as_in_ptb(tokens))
-    return " ".join(tokens).lower() if form.lowercase else " ".join(tokens)
+    text = " ".join(tokens)
+    if form.fold_case:
+        return fold_case(text)
+    return text.lower() if form.lowercase else text

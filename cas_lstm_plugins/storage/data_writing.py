@@ -1,6 +1,7 @@
 """Writing the parts that every data folder has."""
 
 import contextlib
+import dataclasses
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 import cas_lstm_plugins
 from cas_lstm_plugins.corpora import subwords
+from cas_lstm_plugins.corpora.copies import Fingerprints, Overlap, TrainingText, warn_of_overlap
 from cas_lstm_plugins.corpora.lines import chunks
 from cas_lstm_plugins.corpora.protocols import Dropped, note_dropped
 from cas_lstm_plugins.corpora.text import STDIN
@@ -55,11 +57,23 @@ def keep_lines(lines: Iterable[str], path: Path) -> int:
 
 
 class DataWriter:
-    """Encodes one split after another into a folder, and then writes the vocabulary and the manifest."""
+    """Encodes one split after another into a folder, and then writes the vocabulary and the manifest.
 
-    def __init__(self, folder: Path, vocabulary: Vocabulary) -> None:
+    Args:
+        folder: An empty folder.
+        vocabulary: For every side.
+        running_text: Whether rows are the lines of a text, in which short ones recur by chance.
+        input_sides: How many of a row's sides a model is given, if not all. Rows that share those are copies.
+    """
+
+    def __init__(
+        self, folder: Path, vocabulary: Vocabulary, *, running_text: bool = True, input_sides: int | None = None
+    ) -> None:
         self.folder = folder
         self.vocabulary = vocabulary
+        self._running_text = running_text
+        self._input_sides = input_sides
+        self._fingerprints: dict[str, Fingerprints] = {}
         self.splits: dict[str, SplitStats] = {}
         self._training_counts: Counter[int] = Counter()
 
@@ -90,11 +104,13 @@ class DataWriter:
         byte_pieces = 0
         dropped: Dropped = {}
         read = 0
-        for row in self._encoded(rows):
+        self._fingerprints[name] = Fingerprints()
+        for lines, row in self._encoded(rows):
             read += 1
             if reason := reason_to_drop([len(sentence) for sentence in row]):
                 note_dropped(dropped, reason, read)
                 continue
+            self._fingerprints[name].add(lines[: self._input_sides])
             for side, sentence in enumerate(row):
                 builders[side].add_item(torch.tensor([*sentence, subwords.EOS]))
                 if name == "train":
@@ -118,10 +134,10 @@ class DataWriter:
         self.splits[name] = stats
         return stats
 
-    def _encoded(self, rows: Iterable[Sequence[str]]) -> Iterable[Sequence[list[int]]]:
+    def _encoded(self, rows: Iterable[Sequence[str]]) -> Iterable[tuple[Sequence[str], Sequence[list[int]]]]:
         for chunk in chunks(rows, _ROWS_AT_ONCE):
             sides = [self.vocabulary.encode(lines) for lines in zip(*chunk, strict=True)]
-            yield from zip(*sides, strict=True)
+            yield from zip(chunk, zip(*sides, strict=True), strict=True)
 
     def write_lines(self, splits: Mapping[str, Iterable[str]], max_length: int | None = None) -> None:
         """Write splits of prepared lines that have one side. Only "train" is held to `max_length`."""
@@ -150,6 +166,7 @@ class DataWriter:
         """Write the vocabulary, under each name in `dictionaries`, and the manifest. `info` is the family's."""
         folder = self.folder
         self._write_vocabulary(dictionaries)
+        overlap = self._count_copies()
         files = sorted(path for path in (*folder.iterdir(), *folder.glob(f"{data_folder.TEXT}/*")) if path.is_file())
         manifest = DataManifest(
             task=task,
@@ -157,6 +174,7 @@ class DataWriter:
             unit=unit,
             text_form=text_form,
             partial=list(partial),
+            overlap=overlap,
             details=to_json(info) if info else {},
             vocab_size=len(self.vocabulary.pieces),
             settings=to_json(settings),
@@ -165,6 +183,15 @@ class DataWriter:
         )
         write_manifest(folder, manifest)
         return manifest
+
+    def _count_copies(self) -> dict[str, Overlap]:
+        """Note the copies within the training split, and return how much of it each other split has."""
+        training = TrainingText(self._fingerprints.pop("train"), self._running_text)
+        self.splits["train"] = dataclasses.replace(self.splits["train"], copies=training.copies)
+        overlap = {name: training.overlap(rows) for name, rows in self._fingerprints.items()}
+        for name in overlap:
+            warn_of_overlap(overlap, name)
+        return overlap
 
     def _write_vocabulary(self, dictionaries: Sequence[str]) -> None:
         if isinstance(self.vocabulary, subwords.Subwords):

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+from cas_lstm_plugins.corpora.copies import Overlap
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.files import atomic_write
+from cas_lstm_plugins.files import atomic_write, check_contained
 from cas_lstm_plugins.records import from_json, json_text, optional, to_json
 
 FILE_NAME = "manifest.json"
@@ -31,6 +32,7 @@ class Manifest:
     unit: str = "subword"  # what a token is
     text_form: str | None = None  # how raw text is normalised before it is cut into tokens
     partial: list[str] = field(default_factory=list)  # reasons why the text is not a whole corpus
+    overlap: dict[str, Overlap] | None = optional()  # of each evaluation split with the training text
     details: dict[str, Any] = field(default_factory=dict)  # the family's keys; `info` gives them a type
     folder: Any = field(default=None, compare=False)  # where it was read from, for messages; not stored
 
@@ -64,6 +66,7 @@ class SplitStats:
     longest: list[int]
     byte_pieces: int | None = optional()  # tokens, on all sides, that spell a character which has no subword
     labels: list[int] | None = optional()  # rows of each label, where rows have one
+    copies: int | None = optional()  # training rows that repeat an earlier one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +85,7 @@ class DataManifest(Manifest):
 class DataReference:
     """How other folders remember their data: where that was, and a hash of all its contents."""
 
-    path: str  # empty in an export that is to be shared
+    path: str  # empty in an export
     sha256: str
 
 
@@ -215,6 +218,21 @@ def _refuse_fairseq_data(folder: Path) -> None:
     )
 
 
+def _check_contained(manifest: Manifest, folder: Path) -> None:
+    """A folder may come from anyone, so nothing in it may name or link to a file elsewhere."""
+    languages = manifest.details.get("languages", [])
+    names = list(languages) if isinstance(languages, list) else [languages]
+    subfolders = ["text", "evaluations", "tensorboard"]
+    if isinstance(manifest, DataManifest):
+        names += [*manifest.splits, *manifest.sha256]
+    elif isinstance(manifest, RunManifest):
+        names += manifest.text_sha256
+    elif isinstance(manifest, SweepManifest):
+        names += [*manifest.models, *manifest.finished]
+        subfolders = list(manifest.models)
+    check_contained(folder, names, subfolders)
+
+
 def read_manifest(folder: Path, *expected: type[_Manifest]) -> _Manifest:
     """The manifest of a folder, which must be of one of the `expected` kinds."""
     path = folder / FILE_NAME
@@ -230,4 +248,5 @@ def read_manifest(folder: Path, *expected: type[_Manifest]) -> _Manifest:
         raise _damaged(folder, *expected) from None
     if not isinstance(manifest, expected):
         raise UserError(f"{folder} is {manifest.description}. Give {_choices(expected)}.")
+    _check_contained(manifest, folder)
     return manifest

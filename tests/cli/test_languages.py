@@ -243,7 +243,7 @@ def test_a_classifier_learns_japanese_with_default_options(casctl, reviews, tmp_
 def test_a_language_model_learns_thai_and_writes_it_without_spaces(casctl, thai, tmp_path):
     lines = thai.read_text(encoding="utf-8").splitlines()
     text = write(tmp_path / "more.txt", lines * 10)
-    casctl("preprocess", "lm", "--train", text, "--valid-size", 100, "--out", tmp_path / "data")
+    casctl("preprocess", "lm", "--train", text, "--valid", thai, "--out", tmp_path / "data")
     casctl("train", tmp_path / "data", "--arch", "mogrifier_lm_tiny", "--out", tmp_path / "run", "--max-updates", 150)
     metrics = json.loads(casctl("evaluate", tmp_path / "run", "--each-line", "--json").out)
     # The validation text is each of the 100 sentences once, so no model can do better than this.

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora.labelled.columns import ColumnSpec
 from cas_lstm_plugins.corpora.labelled.examples import read_labelled, read_rows
-from cas_lstm_plugins.corpora.labelled.labels import label_numbers, learn_labels
+from cas_lstm_plugins.corpora.labelled.labels import label_key, label_numbers, learn_labels
 from cas_lstm_plugins.corpora.text import read_lines
 from cas_lstm_plugins.corpora.vectors import read_vectors
 from cas_lstm_plugins.corpora.words import Tokenizer
@@ -164,7 +164,7 @@ def test_a_header_with_one_known_name_is_found_below_a_gap():
 def test_thousands_are_not_decimal_zeros():
     labels = ["1", "1,000", "10", "10.000", "1,00", "10.0", "1.000e+01"]
     rows = read(written([("text", "label"), *(("a", label) for label in labels)]))
-    assert [label for _, label in rows] == ["1", "1,000", "10", "10.000", "1", "10", "10"]
+    assert [label_key(label) for _, label in rows] == ["1", "1,000", "10", "10.000", "1", "10", "10"]
 
 
 @pytest.mark.parametrize("usual", [(), ("Review", "Label")])

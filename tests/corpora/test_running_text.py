@@ -6,7 +6,6 @@ import tarfile
 import pytest
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.holding_out import hold_out
 from cas_lstm_plugins.corpora.segments import TextLayout, read_pairs, read_segments
 from cas_lstm_plugins.corpora.units import read_lm_lines
 
@@ -109,16 +108,3 @@ def test_the_two_sides_may_be_columns_of_one_table_or_of_two(saved):
     assert list(read_pairs(table, saved("Regen\nSonne\n", "de"), layout=TextLayout("en"))) == pairs
     with pytest.raises(UserError, match=r"no columns 'fr'\. Give one of these: 1 'en', 2 'de'"):
         list(read_segments(table, layout=TextLayout("fr")))
-
-
-def test_held_out_rows_are_the_end_or_a_seeded_sample():
-    rows = list(range(100))
-    assert hold_out({"train": rows}, 5, 0.1) == {"train": rows[:85], "valid": rows[85:90], "test": rows[90:]}
-    sample = hold_out({"train": rows}, 5, 0.1, "random", seed=3)
-    assert sorted(row for split in sample.values() for row in split) == rows
-    assert all(split == sorted(split) for split in sample.values())
-    assert len(sample["valid"]) == 5 and sample["test"] != rows[90:]
-    assert hold_out({"train": rows}, 20, 0.1, "random", seed=3)["test"] == sample["test"]
-    assert hold_out({"train": rows}, 5, 0.1, "random", seed=4)["test"] != sample["test"]
-    with pytest.raises(UserError, match="nothing to take"):
-        hold_out({"train": rows}, None, None, "random")

@@ -57,7 +57,7 @@ def test_rare_and_unseen_words_are_unknown(tmp_path):
     [
         (["", " "], {}, "only blank lines"),
         (["a b"], {"unit": "words"}, "'word'"),
-        (["a b"], {"subword_sample": 9}, "need --unit subword"),
+        (["a b"], {"subword_sample": 9, "unit": "word"}, "need --unit subword"),
         (["a b"], {"unit": "byte", "encoding": "cp1252"}, "--encoding"),
         (["a b"], {"max_length": 1}, "Raise --max-length"),
         (["a b"], {"min_count": 2}, "Lower --min-count"),
@@ -69,6 +69,43 @@ def test_refusals_leave_nothing(tmp_path, lines, options, message):
     with pytest.raises(UserError, match=message):
         make(tmp_path, lines, **options)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["train", "valid"]
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "unit"),
+    [
+        ("It rained, so we stayed in.", {}, "subword"),
+        ("Il pleut ; nous restons ici. Et toi ?", {}, "subword"),
+        ("बारिश हो रही है।", {}, "subword"),
+        ("A paragraph on one line. " * 300, {}, "subword"),
+        ("It rained , so Ann &apos;s dog stayed in .", {}, "word"),
+        ("mr. li sold N shares of u.s. steel", {}, "word"),
+        ("what's that", {}, "word"),
+        ("what's that", {"subword_algorithm": "unigram"}, "subword"),
+        ("It rained, so we stayed in.", {"split_punctuation": True}, "word"),
+        ("It rained, so we stayed in.", {"min_count": 2}, "word"),
+        ("今天下雨。", {}, "char"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_the_default_unit_suits_the_text(tmp_path, line, options, unit):
+    manifest = make(tmp_path, [line] * 2, lines=True, **options)[1]
+    assert manifest.unit == manifest.settings["unit"] == unit
+
+
+@pytest.mark.parametrize(
+    ("line", "capitals", "form"),
+    [
+        ("iyi bir kırık", "İYİ BİR KIRIK", "lowercase+fold-case"),  # noqa: RUF001
+        ("die große straße", "DIE GROSSE STRASSE", "lowercase+fold-case"),
+        ("ένας καλός φίλος", "ΕΝΑΣ ΚΑΛΟΣ ΦΙΛΟΣ", "lowercase+fold-case"),
+        ("un café", "UN CAFÉ", "lowercase"),
+    ],
+)
+def test_lowercase_reads_capitals_as_the_same_words(tmp_path, line, capitals, form):
+    folder, manifest = make(tmp_path / "first", [line], [capitals], lowercase=True)
+    assert stored(folder, manifest, "valid") == stored(folder, manifest, "train")
+    assert manifest.text_form == make(tmp_path / "reused", ["a"], vocab_from=folder)[1].text_form == form
 
 
 def test_the_penn_treebank_has_its_usual_counts(shared, tmp_path):

@@ -9,7 +9,7 @@ import trainers
 from torch.testing import assert_close
 
 from cas_lstm_plugins.families.classification.preprocess import preprocess_classification
-from cas_lstm_plugins.families.lm.preprocess import preprocess_lm
+from cas_lstm_plugins.families.lm.preprocess import LMOptions, preprocess_lm
 from cas_lstm_plugins.families.translation.preprocess import TranslationOptions, preprocess_translation
 from cas_lstm_plugins.models.weights import read_checkpoint
 from cas_lstm_plugins.tasks.clock import Clock
@@ -41,7 +41,7 @@ def folders(corpus, write_pairs, tmp_path_factory):
     pairs = list(zip(*(path.read_text(encoding="utf-8").splitlines() for path in corpus["train"]), strict=True))
     files = {"train": write_pairs(folder / "train", pairs[:41]), "valid": write_pairs(folder / "valid", pairs[41:54])}
     preprocess_translation(files, folder / "pairs", TranslationOptions(vocab_size=120, max_ratio=0))
-    preprocess_lm({split: paths[1] for split, paths in files.items()}, folder / "lines")
+    preprocess_lm({split: paths[1] for split, paths in files.items()}, folder / "lines", LMOptions(unit="word"))
     for split, part in (("train", pairs[:41]), ("valid", pairs[41:54])):
         rows = [("text1", "text2", "label"), *((*pair, draw.choice("ab")) for pair in part)]
         (folder / f"{split}.tsv").write_text("\n".join(map("\t".join, rows)), encoding="utf-8")

@@ -26,10 +26,11 @@ class ClassificationInfo:
     columns: list[str]  # of the training table: the texts', then the label's
     tokenizer: str
     cased: bool
+    tokenizer_rules: int = 1  # see `Tokenizer.rules`
     vectors: VectorCoverage | None = None
 
     def make_tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.tokenizer, self.cased)
+        return Tokenizer(self.tokenizer, self.cased, self.tokenizer_rules)
 
     def with_known_columns(self, wanted: ColumnSpec) -> ColumnSpec:
         """The columns that the user asked for, with what the model knows of its training table."""

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import json
 import logging
-import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,13 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from cas_lstm_plugins.corpora import holding_out
+from cas_lstm_plugins.corpora import copies
 from cas_lstm_plugins.corpora.downloads.record import partial_reasons
 from cas_lstm_plugins.corpora.labelled import stored
 from cas_lstm_plugins.corpora.labelled.columns import ColumnSpec
 from cas_lstm_plugins.corpora.labelled.example import Example
 from cas_lstm_plugins.corpora.labelled.examples import read_labelled
-from cas_lstm_plugins.corpora.labelled.labels import label_key, label_numbers, learn_labels, no_labels
+from cas_lstm_plugins.corpora.labelled.labels import (
+    check_classes,
+    label_key,
+    label_numbers,
+    learn_labels,
+    no_labels,
+    warn_of_merged,
+)
 from cas_lstm_plugins.corpora.subwords import SPECIALS
 from cas_lstm_plugins.corpora.symbols import Symbols
 from cas_lstm_plugins.corpora.text import name_of
@@ -40,6 +46,7 @@ _VALID_SHARE = 0.1
 class ClassificationOptions:
     text_columns: Sequence[str] = ()
     label_column: str | None = None
+    labels_as_classes: bool = False  # even if they look like scores, or like lists of labels
     binary: bool = False  # for trees
     valid_size: float | None = None  # rows to take from the training file, or below 1 a share of them
     test_size: float | None = None
@@ -93,27 +100,24 @@ def _read(files: Mapping[str, Path], options: ClassificationOptions) -> tuple[di
 
 
 def _split_off(splits: dict[str, _Split], options: ClassificationOptions) -> None:
-    """The test rows are drawn first, so they do not depend on the validation set's size."""
-    sizes = {"test": options.test_size, "valid": options.valid_size}
-    if options.valid_size is None and "valid" not in splits:
-        sizes["valid"] = _VALID_SHARE
+    """Draw the splits that have no file from the labelled training rows."""
     train = splits["train"]
-    order = [example for example in train.examples if example.label]
-    random.Random(options.seed).shuffle(order)
-    reserved = {label_key(example.label): example.line for example in order}  # training keeps a row of every label
-    order.sort(key=lambda example: reserved[label_key(example.label)] == example.line)
-    counts = holding_out.counts(sizes, len(order), splits)
-    held_out = sum(counts.values())
-    if held_out > len(order) - len(reserved):
-        raise UserError(
-            f"{train.source} has {len(reserved):,} different labels in {len(order):,} rows, so training cannot keep a "
-            f"row of each with {held_out:,} held out. Check --label-column, hold out fewer, or give --valid."
-        )
-    for name, count in counts.items():
-        splits[name] = _Split(train.source, sorted(order[:count]))
-        order = order[count:]
-        taken = {example.line for example in splits[name].examples}
-        train.examples = [example for example in train.examples if example.line not in taken]
+    takes_default = options.valid_size is None and "valid" not in splits
+    if not (takes_default or options.valid_size is not None or options.test_size is not None):
+        return
+    rows = {name: split.examples for name, split in splits.items()}
+    rows["train"] = [example for example in train.examples if example.label]
+    drawn = copies.hold_out(
+        rows,
+        texts=lambda example: example.texts,
+        valid_size=_VALID_SHARE if takes_default else options.valid_size,
+        test_size=options.test_size,
+        method="random",
+        seed=options.seed,
+        label=lambda example: label_key(example.label),
+    )
+    splits |= {name: _Split(train.source, list(examples)) for name, examples in drawn.items() if name not in splits}
+    train.examples = [*drawn["train"], *(example for example in train.examples if not example.label)]
 
 
 def _filter(splits: dict[str, _Split], binary: bool) -> None:
@@ -181,11 +185,14 @@ def preprocess_classification(
     with atomic_dir(out) as folder:
         announce("Reading")
         splits, columns = _read(_with_mismatched(files), options)
+        train = splits["train"]
+        if not (parent or options.labels_as_classes):
+            check_classes(train.examples, train.source)
         _split_off(splits, options)
         _filter(splits, options.binary)
-        train = splits["train"]
         labels = parent.labels if parent else learn_labels((row.label for row in train.examples), train.source)
         numbers = {name: label_numbers(split.examples, labels, split.source) for name, split in splits.items()}
+        warn_of_merged(row.label for split in splits.values() for row in split.examples)
 
         announce("Cutting into words")
         if tokenizer is None:
@@ -211,7 +218,7 @@ def preprocess_classification(
             )
 
         announce("Encoding")
-        writer = data_writing.DataWriter(folder, vocabulary)
+        writer = data_writing.DataWriter(folder, vocabulary, running_text=False)
         for name, split in splits.items():
             _write_split(writer, name, split, texts[name], numbers[name], len(labels))
         info = ClassificationInfo(
@@ -220,6 +227,7 @@ def preprocess_classification(
             columns=columns,
             tokenizer=tokenizer.name,
             cased=tokenizer.cased,
+            tokenizer_rules=tokenizer.rules,
             vectors=coverage,
         )
         return writer.finish(

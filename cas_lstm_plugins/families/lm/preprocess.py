@@ -2,12 +2,13 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from cas_lstm_plugins.corpora import holding_out, protocols, subwords, word_classes
+from cas_lstm_plugins.corpora import copies, protocols, subwords, word_classes
+from cas_lstm_plugins.corpora.case_folding import fold_case
 from cas_lstm_plugins.corpora.downloads.record import partial_reasons
-from cas_lstm_plugins.corpora.scripts import ScriptCounts
+from cas_lstm_plugins.corpora.scripts import ScriptCounts, has_attached_punctuation, script_sample
 from cas_lstm_plugins.corpora.segments import TextLayout
 from cas_lstm_plugins.corpora.subwords import Subwords
 from cas_lstm_plugins.corpora.symbols import Symbols
@@ -22,11 +23,12 @@ from cas_lstm_plugins.storage import data_folder, data_writing
 from cas_lstm_plugins.storage.manifest import DataManifest
 
 _FOR_SUBWORDS = ("subword_algorithm", "subword_sample")
+_SAMPLE_PART = 1000  # characters; SentencePiece learns nothing from a line of many more
 
 
 @dataclass(frozen=True, kw_only=True)
 class LMOptions:
-    unit: str | None = None  # that of a reused vocabulary; else "word", or "char" for text that lacks spaces
+    unit: str | None = None  # that of a reused vocabulary; else one that suits the training text
     vocab_size: int | None = None
     min_count: int = 1
     subword_algorithm: str = "bpe"
@@ -67,10 +69,27 @@ def _learn(lines: Iterable[str], unit: str, options: LMOptions) -> Vocabulary:
         if len(symbols.pieces) == subwords.SPECIALS:
             raise UserError(f"No {unit} of the training text occurs {options.min_count} times. Lower --min-count.")
         return symbols
-    sample, characters = subwords.sample_lines(filter(None, lines), options.subword_sample, options.seed)
-    if not sample:
-        raise UserError("Every training line is too long to learn subwords from. Put one sentence on each line.")
+    parts = (line[start : start + _SAMPLE_PART] for line in lines for start in range(0, len(line), _SAMPLE_PART))
+    sample, characters = subwords.sample_lines(parts, options.subword_sample, options.seed)
     return Subwords.train(sample, characters, options.vocab_size, options.subword_algorithm)
+
+
+def _unit_by_options(options: LMOptions) -> str | None:
+    """The unit that was asked for, or that options which serve only one imply."""
+    if options.unit:
+        return options.unit
+    if any(getattr(options, name) != getattr(LMOptions, name) for name in _FOR_SUBWORDS) and not options.protocol:
+        return "subword"
+    return "word" if options.protocol else None
+
+
+def _unit_for(lines: Iterable[str], options: LMOptions) -> str:
+    """Subwords for raw prose, where "dog", "dog," and "dog." would be three words and many others unknown."""
+    sample = script_sample(lines)
+    if ScriptCounts.of(sample).lacks_spaces:
+        return "char"
+    asks_for_words = options.split_punctuation or options.min_count > 1
+    return "subword" if has_attached_punctuation(sample) and not asks_for_words else "word"
 
 
 def _check(options: LMOptions, unit: str) -> None:
@@ -106,7 +125,7 @@ def preprocess_lm(
 ) -> DataManifest:
     """Make the data folder `out` from a file for each split. Blank lines are kept, as an end-of-sentence alone."""
     data_writing.check_splits({name: [path] for name, path in splits.items()})
-    unit = options.unit or "word"
+    unit = _unit_by_options(options) or "word"  # text is read alike for all the units that it can suggest
     vocabulary = None
     form = options.word_form()
     if vocab_from:
@@ -121,26 +140,36 @@ def preprocess_lm(
     with atomic_dir(out) as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
         announce("Reading")
         lines = {name: _read(path, name, unit, options) for name, path in splits.items()}
-        lines = holding_out.hold_out(lines, options.valid_size, options.test_size, options.hold_out, options.seed)
-        copies = {name: data_folder.text_path(folder, name) for name in lines}
-        copies["train"] = Path(scratch, "train")  # a pipe cannot be read twice
+        lines = copies.hold_out(
+            lines,
+            texts=lambda line: [line],
+            valid_size=options.valid_size,
+            test_size=options.test_size,
+            method=options.hold_out,
+            seed=options.seed,
+            running_text=True,
+        )
+        kept = {name: data_folder.text_path(folder, name) for name in lines}
+        kept["train"] = Path(scratch, "train")  # a pipe cannot be read twice
         held_out = [name for name in lines if name != "train"]
         for name in (*held_out, "train"):
-            if not data_writing.keep_lines(lines[name], copies[name]):
+            if not data_writing.keep_lines(lines[name], kept[name]):
                 source = splits.get(name, f"What was split off {splits['train']}")
                 raise UserError(f"{source} is empty or has only blank lines. Check the file.")
 
         announce("Learning the vocabulary")
-        is_fixed = options.unit or options.protocol or vocab_from
-        if not is_fixed and ScriptCounts.of(data_folder.stored_lines(copies["train"])).lacks_spaces:
-            unit = "char"
-        vocabulary = vocabulary or _learn(_kept_text(copies["train"], unit, form), unit, options)
+        if not (vocab_from or _unit_by_options(options)):
+            unit = _unit_for(data_folder.stored_lines(kept["train"]), options)
+        if form.lowercase and not vocab_from:
+            training_lines = _kept_text(kept["train"], unit, WordForm())
+            form = replace(form, fold_case=any(fold_case(line) != line.lower() for line in training_lines))
+        vocabulary = vocabulary or _learn(_kept_text(kept["train"], unit, form), unit, options)
         if isinstance(vocabulary, Subwords):
-            warn_of_unwritable(vocabulary, "the training text", _kept_text(copies["train"], unit, form))
+            warn_of_unwritable(vocabulary, "the training text", _kept_text(kept["train"], unit, form))
 
         announce("Encoding")
         writer = data_writing.DataWriter(folder, vocabulary)
-        prepared = {name: _kept_text(path, unit, form) for name, path in copies.items()}
+        prepared = {name: _kept_text(path, unit, form) for name, path in kept.items()}
         writer.write_lines(prepared, options.max_length)
         return writer.finish(
             task=TASK,

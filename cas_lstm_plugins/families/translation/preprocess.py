@@ -8,11 +8,12 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from cas_lstm_plugins.corpora import holding_out, protocols, subwords
+from cas_lstm_plugins.corpora import copies, protocols, subwords
 from cas_lstm_plugins.corpora.bleu_tokenizers import choose_bleu_tokenizer, make_bleu
 from cas_lstm_plugins.corpora.downloads.record import partial_reasons
 from cas_lstm_plugins.corpora.pair_files import PairColumns
 from cas_lstm_plugins.corpora.protocols import Pair
+from cas_lstm_plugins.corpora.slips import watch_for_slips
 from cas_lstm_plugins.corpora.subwords import Subwords
 from cas_lstm_plugins.corpora.text_forms import text_form
 from cas_lstm_plugins.corpora.unknown_text import warn_of_unwritable
@@ -114,8 +115,18 @@ def _select(
     titles = bool(protocol and protocol.titles)
     keep_entities = bool(protocol and protocol.keep_entities)
     keeps_no_breaks = "\u00a0" in prepare("a\u00a0b", 0)
-    by_file = {name: corpus.read(name, titles, keeps_no_breaks, keep_entities) for name in corpus.splits}
-    pairs = holding_out.hold_out(by_file, options.valid_size, options.test_size, options.hold_out, options.seed)
+    by_file = {
+        name: watch_for_slips(corpus.read(name, titles, keeps_no_breaks, keep_entities), corpus.describe(name))
+        for name in corpus.splits
+    }
+    pairs = copies.hold_out(
+        by_file,
+        texts=lambda pair: pair[:1],  # a source that was seen gives its answer away, in whatever words
+        valid_size=options.valid_size,
+        test_size=options.test_size,
+        method=options.hold_out,
+        seed=options.seed,
+    )
     if not protocol:
         return protocols.Selection(pairs)
     selection = protocol.select(pairs, prepare, options.train_size or protocol.train_size)
@@ -206,7 +217,7 @@ def preprocess_translation(
         del sample
 
         announce("Encoding")
-        writer = data_writing.DataWriter(folder, vocabulary)
+        writer = data_writing.DataWriter(folder, vocabulary, running_text=False, input_sides=1)
         reason_to_drop = functools.partial(_reason_to_drop, options=options)
         train = writer.write_split(
             "train", _unspool(spool), binary_prefixes(folder, "train", languages), reason_to_drop

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from cas_lstm_plugins.corpora import holding_out, protocols
+from cas_lstm_plugins.corpora import copies, protocols
 from cas_lstm_plugins.corpora.grammars import GRAMMARS
 from cas_lstm_plugins.corpora.subwords import DEFAULT_SIZE
 from cas_lstm_plugins.corpora.units import UNITS
@@ -31,7 +31,7 @@ _Algorithm = Annotated[str, Option(metavar="bpe|unigram", help="How SentencePiec
 _Sample = Annotated[int, Option(min=1, help="Learn subwords from this many random lines.")]
 _ValidSize = Annotated[float | None, Option(help="Take this many lines, or this share, from the training text.")]
 _HoldOut = Annotated[
-    str, Option(metavar="|".join(holding_out.METHODS), help="Take them from its end, or as a sample by --seed.")
+    str, Option(metavar="|".join(copies.HOLD_OUT_METHODS), help="Take them from its end, or as a sample by --seed.")
 ]
 _TestSize = Annotated[float | None, Option(help="The same for a test set.")]
 
@@ -184,7 +184,7 @@ def lm(
         Option(
             metavar="|".join(UNITS),
             help="What a token is. Words end at spaces.",
-            show_default="word; char if the text lacks spaces",
+            show_default="subword for raw prose, word for tokenised text, char if it lacks spaces",
         ),
     ] = None,
     lowercase: Annotated[
@@ -255,6 +255,9 @@ def classification(
     test_size: _TestSize = None,
     text_column: options.TextColumns = None,
     label_column: options.LabelColumn = None,
+    labels_as_classes: Annotated[
+        bool, Option("--labels-as-classes", help="Make a class of each score, or of each combination of labels.")
+    ] = False,
     binary: Annotated[
         bool, Option("--binary", help="For trees: SST-2, negative or positive, with no neutral.")
     ] = False,
@@ -281,6 +284,7 @@ def classification(
     settings = ClassificationOptions(
         text_columns=text_column or (),
         label_column=label_column,
+        labels_as_classes=labels_as_classes,
         binary=binary,
         valid_size=valid_size,
         test_size=test_size,

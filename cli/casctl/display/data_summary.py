@@ -27,6 +27,11 @@ def print_data_summary(manifest: DataManifest, out: Path, as_json: bool) -> None
             if dropped["lines"] > len(dropped["first_lines"]):
                 lines += ", ..."
             print(f"Dropped from {name}, {reasons[reason]}: {dropped['lines']:,} (line {lines})")
+    if copies := manifest.splits["train"].copies:
+        print(f"Copies within train, which are kept: {copies:,}.")
+    if manifest.overlap:
+        counts = (f"{name} {overlap.in_training:,} of {overlap.rows:,}" for name, overlap in manifest.overlap.items())
+        print(f"Also in the training text: {', '.join(counts)}.")
     for note in family.data_notes(manifest):
         print(note)
     print(f"Wrote {out}: {family.data_contents(manifest)}.")

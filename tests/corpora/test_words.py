@@ -1,0 +1,53 @@
+# ruff: noqa: RUF001
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cas_lstm_plugins.corpora.case_folding import fold_case
+from cas_lstm_plugins.corpora.vectors import read_vectors
+from cas_lstm_plugins.corpora.words import TOKENIZERS, Tokenizer
+from cas_lstm_plugins.families.classification.info import ClassificationInfo
+from cas_lstm_plugins.records import from_json
+
+EMOJI = ["😀", "❤️", "👍🏽", "👩‍👩‍👧", "🇹🇷", "🇬🇷", "#️⃣", "☔"]
+
+
+@pytest.mark.parametrize("name", ["nltk", "mixed"])
+def test_each_emoji_is_a_token(name):
+    assert Tokenizer(name)(f"Rain{''.join(EMOJI)}again.😀").split(" ") == ["rain", *EMOJI, "again", ".", "😀"]
+
+
+@pytest.mark.parametrize("name", TOKENIZERS)
+@pytest.mark.parametrize(
+    "forms",
+    [
+        ("ılık içecek. iyi", "ILIK İÇECEK. İYİ", "Ilık İçecek. İyi", "ILIK IÇECEK. IYI"),
+        ("das maß ist groß", "DAS MASS IST GROSS", "DAS MAẞ IST GROẞ"),
+        ("ο μάιος είναι ωραίος.", "Ο ΜΑΪΟΣ ΕΙΝΑΙ ΩΡΑΙΟΣ.", "Ο ΜΆΙΟΣ ΕΊΝΑΙ ΩΡΑΊΟΣ."),
+    ],
+)
+def test_case_does_not_part_a_word_from_itself(name, forms):
+    assert len(set(map(Tokenizer(name), forms))) == 1
+    assert len(set(map(Tokenizer(name, cased=True), forms))) == len(forms)
+
+
+@given(st.text("aiıİIßẞéǰσςάΐᾳжЙ .", max_size=8))
+def test_folding_is_the_same_for_any_case(text):
+    assert fold_case(text) == fold_case(text.upper()) == fold_case(text.lower()) == fold_case(fold_case(text))
+
+
+def test_folding_keeps_the_accents_that_capitals_keep():
+    assert fold_case("Schön Ça Й Şu") == "schön ça й şu"
+
+
+def test_vectors_are_found_for_folded_words(tmp_path):
+    (path := tmp_path / "vectors").write_text("Straße 1\nKIRIK 2\nkırık 3\nkirik 4\nκαλός 5\n", encoding="utf-8")
+    words = Tokenizer()("straße kırık καλός").split()
+    found = read_vectors(path, words, cased=False)
+    assert [found[word].item() for word in words] == [1, 3, 5]
+
+
+def test_a_vocabulary_of_the_first_release_is_read_by_its_own_rules():
+    stored = {"labels": ["a", "b"], "sides": 1, "columns": [], "tokenizer": "nltk", "cased": False}
+    tokenizer = from_json(ClassificationInfo, stored).make_tokenizer()
+    assert tokenizer("Dr. Groß kırık😀") == "dr . groß kırık😀"
