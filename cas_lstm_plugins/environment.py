@@ -1,5 +1,6 @@
 """Facts about this installation."""
 
+import os
 import platform
 from importlib import metadata
 from pathlib import Path
@@ -23,6 +24,13 @@ _LIBRARIES = (
 def user_dir() -> Path:
     """The folder for fairseq's --user-dir. Not resolved: fairseq accepts only the spelling that Python imported."""
     return Path(cas_lstm_plugins.__file__).parent.absolute()
+
+
+def cache_folder() -> Path:
+    """For what can be fetched or computed again. It may not exist yet."""
+    import pooch
+
+    return Path(os.environ.get("CAS_CACHE") or pooch.os_cache("cas-lstm-plugins"))
 
 
 def processor() -> str:

@@ -29,7 +29,7 @@ name=question-formation
 if wanted "$name"; then
   fetch "$name"
   # The tab between a sentence and its question is read as a space.
-  prepare "$name" lm --lines --train "$text/$name/train.txt" --valid "$text/$name/valid.txt" \
+  prepare "$name" lm --unit word --lines --train "$text/$name/train.txt" --valid "$text/$name/valid.txt" \
     --test "$text/$name/test.txt" --split "gen=$text/$name/gen.txt"
   sweep "$name" "$name" --arch stack_transformer_lm_question "${models[@]}" "${training[@]}"
   for split in test gen; do evaluate "$name" "$split" --marker quest --marker decl; done

@@ -84,6 +84,16 @@ def test_every_published_figure_has_a_model_and_an_evaluation(tmp_path):
         assert (sweep, name) in saved and quoted and quoted <= models[sweep]
 
 
+@pytest.mark.parametrize("name", ["snli", "multinli", "quora", "cas_depth_lambda"])
+def test_a_recipe_for_pairs_cuts_sentences_as_its_help_says(name):
+    recipe = FOLDER / f"{name}.sh"
+    flags = next(options for command, options in dry_run(recipe, "--scale", "paper") if command == "sweep")[
+        "fairseq_flags"
+    ]
+    described = subprocess.run([recipe, "--help"], capture_output=True, text=True, check=True).stdout
+    assert f"only the first {flags[flags.index('--train-length') + 1]} tokens" in described
+
+
 def test_a_given_precision_replaces_the_paper_scales_choice():
     commands = dry_run(FOLDER / "multi30k.sh", "--scale", "paper", "--precision", "bf16")
     assert [options["precision"] for name, options in commands if name == "sweep"] == ["bf16"]
@@ -116,7 +126,9 @@ def test_an_environment_is_installed_again_only_when_the_checkout_has_changed(tm
         (["--scale", "big"], "smoke, small or paper"),
         (["--seeds", "0"], "from 1 up"),
         (["--only", "x"], "No sweep"),
-        (["--out"], "needs a value"),
+        (["--gpus"], "needs a value"),
+        (["--seeds", "2", "--seeds=3"], "--seeds is given twice"),
+        (["--gpus", "0", "--only", "a", "--only", "b", "--gpus", "1"], "--gpus is given twice"),
         (["--scale", "paper"], "is at scale small"),
     ],
 )

@@ -12,10 +12,9 @@ import pytest
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora.downloads import download as module
-from cas_lstm_plugins.corpora.downloads.catalogue import CORPORA
+from cas_lstm_plugins.corpora.downloads.catalogue import CORPORA, Remote
 from cas_lstm_plugins.corpora.downloads.download import download
 from cas_lstm_plugins.corpora.downloads.record import partial_reasons
-from cas_lstm_plugins.corpora.downloads.sources import Remote
 
 PUBLISHED = [name for name, corpus in CORPORA.items() if corpus.files and not (corpus.instructions or corpus.convert)]
 
@@ -109,15 +108,10 @@ def test_each_corpus_comes_alike_from_the_network_the_cache_and_a_mirror(site, t
     assert len(site.asked) == len(site.files) and not list(tmp_path.rglob("outside"))
     for target, file in CORPORA[name].files.items():
         lines = [line for part in file.parts for line in (f"one of {part.member or part.remote.name}", "two & more")]
+        if name == "enwik8":  # its 24 bytes are cut at 90% and 95%
+            lines = {"train.txt": ["one of enwik8", "two & m"], "valid.txt": ["o"], "test.txt": ["re"]}[target]
         for way in ("fetched", "cached", "mirrored"):
-            assert name == "enwik8" or (tmp_path / way / target).read_text().splitlines() == lines
-
-
-def test_enwik8_is_cut_by_bytes(site, tmp_path):
-    site.offer("enwik8")
-    download("enwik8", tmp_path / "out")
-    train, valid, test = ((tmp_path / f"out/{split}.txt").read_text() for split in ("train", "valid", "test"))
-    assert train + valid + test == contents("enwik8") and len(train) == len(contents("enwik8")) * 9 // 10
+            assert (tmp_path / way / target).read_text().splitlines() == lines
 
 
 def test_a_dropped_connection_is_tried_again(site, tmp_path):

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.downloads import syntax_conversions
+from cas_lstm_plugins.corpora.downloads import conversions
 from cas_lstm_plugins.corpora.downloads.download import download
 from cas_lstm_plugins.corpora.suites.pairs import PairColumns
 from cas_lstm_plugins.corpora.suites.reading import all_items, read_suites
@@ -115,20 +115,20 @@ def test_each_downloaded_stand_in_is_read_as_its_benchmark(tmp_path, name, caplo
 def test_marvin_and_linzens_pickles_become_rows_and_run_no_code(tmp_path):
     path = tmp_path / "vp_coord.tsv"
     path.write_bytes(pickle.dumps({"sing_MS_MV": [("a b", "b a")]}, protocol=0))
-    syntax_conversions.unpickle_suites(tmp_path)
-    syntax_conversions.unpickle_suites(tmp_path)
+    conversions.unpickle_suites(tmp_path)
+    conversions.unpickle_suites(tmp_path)
     assert path.read_text() == "sing_MS_MV\ta b\tb a\n"
     path.write_bytes(pickle.dumps(Counter()))
     with pytest.raises(UserError, match="not a table of sentences"):
-        syntax_conversions.unpickle_suites(tmp_path)
+        conversions.unpickle_suites(tmp_path)
 
 
 def test_childes_is_split_by_transcript_and_given_punctuation(tmp_path):
     header = "id,gloss,type,transcript_id\n"
     rows = [f"{n},thank_you {n},{kind},{n}\n" for n in range(40) for kind in ("question", "imperative_emphatic")]
     joined = [header, *rows[:10], header, *rows[10:], "1,xxx there,declarative,39\n", '2,"well, yes",trail off,39\n']
-    written(tmp_path / syntax_conversions.UTTERANCES, "".join(joined))
-    syntax_conversions.split_utterances(tmp_path)
+    written(tmp_path / conversions.UTTERANCES, "".join(joined))
+    conversions.split_utterances(tmp_path)
     text = {path.stem: path.read_text().splitlines() for path in tmp_path.iterdir()}
     assert text["valid"] == ["thank you 19?", "thank you 19!"] and len(text["train"]) == 76
     assert text["test"] == ["thank you 39?", "thank you 39!", "well, yes."]

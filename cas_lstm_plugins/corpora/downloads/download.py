@@ -1,25 +1,135 @@
 """Getting a corpus as plain text files, from the network or a mirror."""
 
+import gzip
+import hashlib
 import itertools
 import os
+import shutil
+import tarfile
 import tempfile
+import zipfile
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
-from cas_lstm_plugins.corpora.downloads.archives import extract
-from cas_lstm_plugins.corpora.downloads.catalogue import CORPORA
-from cas_lstm_plugins.corpora.downloads.fetching import fetch, has_checksum
+import pooch
+
+import cas_lstm_plugins
+from cas_lstm_plugins.corpora.downloads import stand_ins
+from cas_lstm_plugins.corpora.downloads.catalogue import CORPORA, Corpus, File, Part, Remote
 from cas_lstm_plugins.corpora.downloads.record import write_record
-from cas_lstm_plugins.corpora.downloads.sources import Corpus, File, Part, Remote
 from cas_lstm_plugins.corpora.segments import TextLayout, read_segments
 from cas_lstm_plugins.corpora.text import read_chunks
+from cas_lstm_plugins.environment import cache_folder
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.files import atomic_dir
 
 _Announce = Callable[[str], None]
+_RETRIES = 2
 _STAND_IN_LINES = 1000
+_FEWEST_STAND_IN_LINES = 100  # before --head cuts them: a conversion may need enough to hold some out
 _COMPRESSED = ("", ".gz", ".xz", ".bz2")
+
+
+class _Progress:
+    """As much of a progress bar as pooch asks for."""
+
+    def __init__(self, name: str, announce: _Announce) -> None:
+        self._name = name
+        self._announce = announce
+        self._done = 0
+        self.total = 0  # bytes; pooch sets it if the server gives a size
+
+    def update(self, size: int) -> None:
+        self._done += size
+        if self.total:
+            amount = f"{min(self._done, self.total) / 1e6:,.0f} of {self.total / 1e6:,.0f}"
+        else:
+            amount = f"{self._done / 1e6:,.0f}"
+        self._announce(f"Downloading {self._name}: {amount} MB")
+
+    def reset(self) -> None:
+        self._done = 0
+
+    close = reset
+
+
+def _has_checksum(path: Path, checksum: str | None) -> bool:
+    """Whether a file matches a checksum such as "sha256:...". With none to match, any file does."""
+    if not checksum:
+        return True
+    algorithm, _, expected = checksum.partition(":")
+    return pooch.file_hash(str(path), algorithm) == expected
+
+
+def _cause_of(error: Exception) -> str:
+    if "hash of downloaded" in str(error):  # pooch raises a plain ValueError
+        return "it arrived with the wrong checksum"
+    if status := getattr(getattr(error, "response", None), "status_code", None):
+        return f"the server answered {status}"
+    return f"the connection failed with {type(error).__name__}"
+
+
+def fetch(remote: Remote, announce: _Announce) -> Path:
+    """The path of a published file in the cache, after downloading it if need be. `announce` is told the progress."""
+    # By address: corpora share archives, and different archives share names.
+    folder = cache_folder() / hashlib.sha256(remote.url.encode()).hexdigest()[:16]
+    agent = {"User-Agent": f"cas-lstm-plugins/{cas_lstm_plugins.__version__}"}  # one host refuses Python's own
+
+    def download(*arguments: object) -> None:
+        progress = _Progress(remote.name, announce)
+        pooch.HTTPDownloader(progressbar=progress, chunk_size=1 << 20, headers=agent)(*arguments)
+
+    pooch.get_logger().setLevel("ERROR")
+    store = pooch.create(
+        path=folder,
+        base_url="",
+        registry={remote.name: remote.checksum},
+        urls={remote.name: remote.url},
+        retry_if_failed=_RETRIES,
+    )
+    try:
+        return Path(store.fetch(remote.name, downloader=download))
+    except (OSError, ValueError) as error:
+        if type(error).__module__ == "builtins" and isinstance(error, OSError):
+            raise  # the disk's, not the network's
+        raise UserError(
+            f"Could not download {remote.url} ({_cause_of(error)}). Try again, or fetch the files another way and "
+            "pass their folder as --mirror."
+        ) from None
+
+
+def _members(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    """The regular files; links and devices are left out."""
+    if archive.suffix == ".zip":
+        with zipfile.ZipFile(archive) as zipped:
+            for entry in zipped.infolist():
+                with zipped.open(entry) as member:
+                    yield entry.filename, member
+        return
+    with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
+        for info in tar:
+            if info.isfile() and (file := tar.extractfile(info)):
+                yield info.name.removeprefix("./"), file
+        while stream.read(1 << 20):  # gzip's check comes at the very end
+            pass
+
+
+def _extract(archive: Path, targets: Mapping[str, Path], remedy: str) -> None:
+    """Write each member that `targets` names to the path that it gives, and never to one the archive chooses."""
+    missing = set(targets)
+    try:
+        for name, member in _members(archive):
+            if name in missing:
+                missing.remove(name)
+                with targets[name].open("wb") as file:
+                    shutil.copyfileobj(member, file)
+    except (EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile):
+        raise UserError(f"{archive} is damaged or cut short. {remedy}") from None
+    if missing:
+        raise UserError(f"{archive} has no file {min(missing)}. {remedy}")
 
 
 class _Mirror:
@@ -38,7 +148,7 @@ class _Mirror:
     def original(self, remote: Remote) -> Path:
         path = self.find([remote.name], [""])
         assert path
-        if not has_checksum(path, remote.checksum):
+        if not _has_checksum(path, remote.checksum):
             raise UserError(f"{path} has the wrong checksum. Replace it with {remote.url}.")
         return path
 
@@ -55,7 +165,7 @@ def _unpacked(parts: set[Part], mirror: _Mirror | None, scratch: Path, announce:
         if members:
             announce(f"Unpacking {remote.name}")
             try:
-                extract(original, members, f"Replace it with {remote.url}." if mirror else "Run this again.")
+                _extract(original, members, f"Replace it with {remote.url}." if mirror else "Run this again.")
             except UserError:
                 if not mirror:
                     original.unlink()  # with no checksum, the cache would offer it for ever
@@ -134,7 +244,7 @@ def _write_files(files: Mapping[str, File], folder: Path, mirror: _Mirror | None
                     samples[file.sample_kind].append(name)
                 elif file.lines not in (None, lines):
                     reasons.append(f"{name} has {lines:,} lines, and the original {file.lines:,}")
-                elif not has_checksum(folder / name, file.checksum):
+                elif not _has_checksum(folder / name, file.checksum):
                     reasons.append(f"{name} differs from the original")
             _keep_stretch(folder / name, file.percent)
     return [f"only {kind} for {', '.join(names)}" for kind, names in samples.items()] + reasons
@@ -144,13 +254,6 @@ def _write(name: str, corpus: Corpus, folder: Path, mirror: Path | None, announc
     if corpus.build:
         return corpus.build(folder, mirror)
     return _write_files(corpus.files, folder, _Mirror(mirror, name) if mirror else None, announce)
-
-
-def _write_stand_in(corpus: Corpus, folder: Path, lines: int) -> list[str]:
-    assert corpus.stand_in
-    for name in corpus.files:
-        (folder / name).write_bytes("".join(f"{line}\n" for line in corpus.stand_in(name, lines)).encode())
-    return ["a generated stand-in"]
 
 
 def download(
@@ -184,7 +287,7 @@ def download(
     credit = corpus.credit
     with atomic_dir(out) as folder:
         try:
-            if stand_in and corpus.stand_in and not mirror:
+            if stand_in and corpus.files and not mirror:
                 raise FileNotFoundError
             partial = _write(name, corpus, folder, mirror, announce)
         except FileNotFoundError as missing:
@@ -194,7 +297,10 @@ def download(
                 absent = f"is in neither {(mirror or out) / name} nor {mirror}. Put {missing} there"
                 raise UserError(f"{name} {corpus.instructions or absent}.") from None
             credit = "Generated here"
-            partial = _write_stand_in(corpus, folder, head or _STAND_IN_LINES)
+            partial = ["a generated stand-in"]
+            lines = max(head or _STAND_IN_LINES, _FEWEST_STAND_IN_LINES)
+            for file in corpus.files:
+                stand_ins.write(folder / file, corpus.stand_in, lines)
         if corpus.convert:
             corpus.convert(folder)
         line_files = [path for path in folder.iterdir() if path.suffix != ".json"]  # a JSON file is one value

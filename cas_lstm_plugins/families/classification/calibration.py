@@ -9,7 +9,6 @@ import hashlib
 import json
 import logging
 import math
-import os
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cas_lstm_plugins.corpora.labelled import stored
+from cas_lstm_plugins.environment import cache_folder
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.classification.evaluation import LabelledRows, read_split
 from cas_lstm_plugins.families.classification.info import ClassificationInfo
@@ -64,13 +64,10 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> float:
 
 def _cache_path(model: torch.nn.Module, validation: LabelledRows) -> Path:
     """Named for all that the temperature depends on, so that a run which trains on never meets a stale one."""
-    import pooch
-
     digest = hashlib.sha256(json_text(validation).encode())
     for tensor in model.state_dict().values():
         digest.update(tensor.float().cpu().contiguous().numpy())
-    cache = Path(os.environ.get("CAS_CACHE") or pooch.os_cache("cas-lstm-plugins"))
-    return cache / "temperatures" / f"{digest.hexdigest()}.json"
+    return cache_folder() / "temperatures" / f"{digest.hexdigest()}.json"
 
 
 def find_temperature(

@@ -3,103 +3,106 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import io
 import itertools
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context
 
-from cas_lstm_plugins.inference.decoding import Decoding
-from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput
-from cas_lstm_plugins.inference.stream_options import StreamOptions
 from casctl.commands.sweep import sweep_from_options
 from casctl.display import terminal
 
 if TYPE_CHECKING:
-    from cas_lstm_plugins.experiments.estimate.recipe import RecipeEstimate
+    from cas_lstm_plugins.experiments.estimate import ModelEstimate, Sample
 
-_Options = Mapping[str, Any]  # a command's, as they were parsed
-_SPLITS = ("train", "valid", "test")
+_MOST_GENERATED = {"train_size": 20_000, "valid_size": 50, "test_size": 2}  # rows of a task that reads no text
 
 
-def _read_commands(path: Path) -> Iterator[tuple[str, ...]]:
-    """Each is its number of words and then the words, with a NUL after every one."""
+def _parsed_commands(path: Path, casctl: Any) -> Iterator[tuple[str, Context]]:
+    """In the file, each is its number of words and then the words, with a NUL after every one."""
     fields = iter(os.fsdecode(path.read_bytes()).split("\0")[:-1])
-    for count in fields:
-        yield tuple(itertools.islice(fields, int(count)))
+    lines = dict.fromkeys(tuple(itertools.islice(fields, int(count))) for count in fields)  # a recipe skips repeats
+    for line in lines:
+        command = casctl
+        words = list(line)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        yield line[0], command.make_context(line[0], words)
 
 
-def _split_files(options: _Options) -> dict[str, Path]:
-    """One file of each split that `casctl preprocess` is given."""
-    files = {}
-    for name in _SPLITS:
-        if given := options.get(name) or options.get(f"{name}_pairs"):
-            files[name] = Path(given[0] if isinstance(given, tuple) else given)
-    for entry in options.get("split") or ():
-        name, _, paths = entry.partition("=")
-        files[name] = Path(paths.partition(",")[0])
-    return files
+def _preprocess(call: Context, samples: dict[Path, Sample]) -> Sample:
+    """Really preprocesses the stand-in text, or generates a little of a task that reads none."""
+    from cas_lstm_plugins.experiments.estimate import data_sample
 
-
-def _eval_config(options: _Options) -> EvalConfig:
-    streaming = {field.name: options[field.name] for field in dataclasses.fields(StreamOptions)}
-    return EvalConfig(
-        text=EvalInput(split=options["split"]),
-        device=options["device"],
-        length_limit=options["length_limit"],
-        decoding=Decoding(beam=options["beam"], batch_size=options["batch_size"], max_length=options["max_length"]),
-        streaming=StreamOptions(**streaming),
-        markers=options["marker"] or (),
-    )
-
-
-def _add_command(total: RecipeEstimate, casctl: Any, line: Sequence[str]) -> None:
-    """`line` is what follows `casctl`."""
-    name = line[0]
-    command = casctl
-    words = list(line)
-    while hasattr(command, "commands"):
-        command = command.commands[words.pop(0)]
-    options = command.make_context(name, list(words)).params
-
-    def run_quietly(arguments: Sequence[str]) -> None:
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            command.main(list(arguments), standalone_mode=False)
-
-    if name == "download":
-        mirror = options["mirror"] and Path(options["mirror"])
-        total.download(options["corpus"], Path(options["out"]), options["head"], mirror)
-    elif name == "preprocess":
-        rows = {split: options[f"{split}_size"] for split in _SPLITS if options.get(f"{split}_size")}
-        total.preprocess(run_quietly, words, Path(options["out"]), _split_files(options), rows)
-    elif name == "sweep":
-        total.sweep(sweep_from_options(options), options["jobs"])
-    elif name == "evaluate" and not (options["source"] or options["data"]):
-        total.evaluate([Path(model) for model in options["models"]], _eval_config(options))
-    elif name == "report":
-        total.report()
+    options = call.params
+    train_size = options.get("train_size")
+    if train := options.get("train"):
+        text = samples.get(Path(train[0] if isinstance(train, tuple | list) else train).parent)
     else:
-        total.other(name, run_quietly, words)
+        text = None
+        options.update({name: min(options[name], most) for name, most in _MOST_GENERATED.items() if name in options})
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        call.command.invoke(call)
+    given_splits = [name for name in ("valid", "test") if options.get(name)]
+    return data_sample(Path(options["out"]), text.scale if text else 1, given_splits, train_size)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds / 3600:,.1f} hours" if seconds >= 3600 else f"{seconds / 60:.1f} minutes"
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
+def _print_estimate(models: Sequence[tuple[str, ModelEstimate]], corpus_bytes: float) -> None:
+    rows = [
+        [
+            f"{sweep}/{model.name}",
+            f"{model.parameters:,}",
+            f"{model.update_seconds:.3g} s",
+            f"{'<= ' if model.may_stop_early else ''}{model.updates:,}",
+            model.runs,
+            _duration(model.seconds),
+            _size(model.disk),
+        ]
+        for sweep, model in models
+    ]
+    terminal.print_table(("Model", "Parameters", "An update", "Updates", "Runs", "Time", "Disk"), rows)
+    print("\nOnly the updates are timed, and not downloads, preprocessing, start-up, validation or evaluation.")
+    early = ", or less if runs stop early" if any(model.may_stop_early for _, model in models) else ""
+    print(f"Time: about {_duration(sum(model.seconds for _, model in models))}{early}")
+    disk = corpus_bytes + sum(model.disk for _, model in models)
+    print(f"Disk: about {_size(disk)}, of which {_size(corpus_bytes)} is downloads, text and data")
 
 
 def estimate(
     context: Context,
     commands: Annotated[Path, Argument(metavar="FILE", help="A recipe's commands, as recipes/lib.sh lists them.")],
 ) -> None:
-    """Print the time and disk that these commands need, from rehearsing a little of each."""
-    from cas_lstm_plugins.experiments.estimate.recipe import RecipeEstimate
-    from casctl.display.estimate import print_estimate
+    """Print the time and disk that these commands need, from a few updates of each model."""
+    from cas_lstm_plugins.experiments.estimate import estimate_sweep, write_sample
 
+    samples: dict[Path, Sample] = {}  # by folder
+    models: list[tuple[str, ModelEstimate]] = []
     logging.disable(logging.WARNING)  # they would be about the stand-in text
     try:
-        total = RecipeEstimate(terminal.note)
-        for line in dict.fromkeys(_read_commands(commands)):  # a recipe skips what it has done already
-            _add_command(total, context.find_root().command, line)
+        for name, call in _parsed_commands(commands, context.find_root().command):
+            options = call.params
+            if name == "download":
+                out = Path(options["out"])
+                samples[out] = write_sample(options["corpus"], out, options["head"], bool(options["mirror"]))
+            elif name == "preprocess":
+                samples[Path(options["out"])] = _preprocess(call, samples)
+            elif name == "sweep":
+                sweep = sweep_from_options(options)
+                terminal.note(f"Timing the models of {sweep.base.out.name}")
+                found = estimate_sweep(sweep, options["jobs"], samples[sweep.base.data])
+                models += [(sweep.base.out.name, model) for model in found]
     finally:
         logging.disable(logging.NOTSET)
-    print_estimate(total)
+    _print_estimate(models, sum(sample.disk for sample in samples.values()))

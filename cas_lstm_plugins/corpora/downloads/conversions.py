@@ -1,4 +1,4 @@
-"""From the published files of the corpora for syntax to files that our commands read."""
+"""From a corpus's published files to files that our commands read, where copying them is not enough."""
 
 import contextlib
 import io
@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import NoReturn
 
+from cas_lstm_plugins.corpora.parse_trees import WSJ_TRAINING_TREES, read_leaves
 from cas_lstm_plugins.corpora.tables.opening import name_counter, open_table
 from cas_lstm_plugins.corpora.text import read_lines
 from cas_lstm_plugins.errors import UserError
@@ -14,6 +15,7 @@ from cas_lstm_plugins.errors import UserError
 UTTERANCES = "utterances"
 WORDS = "words.tsv"
 TREES = "trees.txt"
+WSJ_SECTIONS = {"train": range(2, 22), "valid": range(24, 25), "test": range(23, 24)}
 
 _PICKLE_STARTS = (b"(d", b"\x80")
 # As in the database's own export, and then in plain words.
@@ -21,6 +23,7 @@ _UTTERANCE_COLUMNS = (("transcript_id", "type", "gloss"), ("transcript", "type",
 _NOT_UNDERSTOOD = re.compile(r"\b(xxx|yyy|www)\b|\ufffd")
 _HELD_OUT = {19: "valid", 39: "test"}  # by a transcript's place in each run of this many:
 _TRANSCRIPTS_IN_A_RUN = 40
+_WSJ_TREES = {"train": WSJ_TRAINING_TREES, "valid": 1346, "test": 2416}
 
 
 class _PlainDataUnpickler(pickle.Unpickler):
@@ -82,3 +85,25 @@ def order_stories(folder: Path) -> None:
     (folder / WORDS).write_text("".join(f"{row}\n" for row in (header, *rows)), encoding="utf-8", newline="\n")
     trees = folder / TREES
     trees.write_bytes(re.sub(rb"\r?\n[ \t]+", b" ", trees.read_bytes()))
+
+
+def gather_wsj(folder: Path, mirror: Path | None) -> list[str]:
+    """Write a licensed treebank's splits as Dyer et al. (2016) had them. Returns why they are partial, if they are."""
+    places = [mirror / "wsj", mirror] if mirror else []
+    root = next((place for place in places if (place / "02").is_dir()), None)
+    if not root:
+        raise FileNotFoundError("wsj/02")
+    reasons = []
+    for split, sections in WSJ_SECTIONS.items():
+        paths = [path for section in sections for path in sorted(root.glob(f"{section:02}/*.[mM][rR][gG]"))]
+        if not paths:
+            raise FileNotFoundError(f"wsj/{sections[0]:02}")
+        count = sum(1 for path in paths for _ in read_leaves(path))
+        if count != _WSJ_TREES[split]:
+            reasons.append(f"{split}.mrg has {count:,} trees, and the original {_WSJ_TREES[split]:,}")
+        # Their copy had file 2424 twice and no 2423, and the stack attention paper follows it.
+        by_number = {path.stem[-4:]: path for path in paths}
+        paths = [by_number.get("2424", path) if path.stem.endswith("2423") else path for path in paths]
+        trees = b"".join(path.read_bytes() + b"\n" for path in paths)
+        (folder / f"{split}.mrg").write_bytes(re.sub(rb"\r?\n[ \t]+", b" ", trees))  # a tree to a line, for --head
+    return reasons

@@ -1,1 +1,0 @@
-"""The time and disk that a recipe needs, from rehearsing a little of each of its commands on stand-in text."""
