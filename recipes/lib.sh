@@ -135,7 +135,7 @@ start() {
   if $dry_run; then estimate=false && return; fi
   command -v casctl >/dev/null || use_environment "$ROOT/.venv"
   if $estimate; then
-    # A dry run in a scratch folder. `run` lists the commands there, and `finish` has them rehearsed.
+    # A dry run in a scratch folder. `run` lists the commands there, and `finish` has them estimated.
     rehearsal=$(mktemp -d) || fail "Could not make a temporary folder. Set TMPDIR to one that you can write in."
     trap 'rm -rf "$rehearsal"' EXIT
     out=$rehearsal text=$rehearsal/text dry_run=true
@@ -209,9 +209,11 @@ sweep() {
   run sweep "$out/data/$2" --out "$out/$1" --seeds "$seeds" ${jobs:+--jobs "$jobs"} "${precision[@]}" "${@:3}"
 }
 
-# evaluate SWEEP SPLIT ARGUMENTS...
+# evaluate SWEEP SPLIT ARGUMENTS...: saved under the split's name, unless the arguments have a --save.
 evaluate() {
-  run evaluate "$out/$1" --split "$2" --save "$2" "${@:3}"
+  local save=(--save "$2")
+  if [[ " ${*:3} " == *" --save "* ]]; then save=(); fi
+  run evaluate "$out/$1" --split "$2" "${save[@]}" "${@:3}"
 }
 
 # The recipe's first line is the report's title, and its paragraph of departures a note.

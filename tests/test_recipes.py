@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import subprocess
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,9 @@ def dry_run(recipe, *options):
         command, (_, *words) = typer.main.get_command(app), shlex.split(line)
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
+        options = [word for word in takewhile(lambda word: word != "--", words) if word.startswith("--")]
+        repeatable = {name for parameter in command.params if parameter.multiple for name in parameter.opts}
+        assert all(options.count(name) == 1 for name in set(options) - repeatable), line
         yield command.name, command.make_context(command.name, words).params
 
 

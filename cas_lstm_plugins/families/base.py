@@ -158,10 +158,6 @@ class Family(ABC):
     def evaluate(self, folders: Sequence[ModelFolder], config: EvalConfig, announce: Announce) -> Evaluation:
         """Measure the models on `config.text`."""
 
-    def method_seconds(self, folder: ModelFolder, config: EvalConfig, data: DataManifest, split: str) -> float:
-        """For a recipe's --estimate: what `config.streaming` adds to evaluating a split of the size given in `data`."""
-        return 0.0
-
     def is_outdated(self, manifest: Manifest, evaluation: Evaluation, method: Mapping[str, Any]) -> bool:
         """Whether an evaluation that an earlier release saved, with the options in `method`, must be made again."""
         return False

@@ -94,14 +94,6 @@ class LMFamily(Family):
             return {field.name for field in dataclasses.fields(StreamOptions)}
         return {"each_line", "marker"}
 
-    def method_seconds(self, folder: ModelFolder, config: EvalConfig, data: DataManifest, split: str) -> float:
-        if not (config.streaming.mc_dropout or config.streaming.dynamic):
-            return 0.0
-        cas_lstm_plugins.register()
-        from cas_lstm_plugins.families.lm.stream_cost import method_seconds
-
-        return method_seconds(folder, config, data, split)
-
     def evaluate(self, folders: Sequence[ModelFolder], config: EvalConfig, announce: Announce) -> Evaluation:
         text = read_eval_text(self, folders[0], config.text)
         cas_lstm_plugins.register()
