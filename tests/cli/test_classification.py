@@ -100,7 +100,7 @@ def test_classify_answers_every_line_whatever_the_batch(casctl, mood_run, tmp_pa
         assert_close(vector, model.embed([text])[0])
     assert model.embed([]).shape == (0, 64) and casctl("classify", mood_run).out == ""
     for stdin, words, count in [
-        (b"text\na, b\nc", [], 2),
+        (b"text\na, b\nc", [], 3),
         (b"text\na\nc", ["--lines"], 3),
         (b'{"review": "a"}', [], 1),
     ]:

@@ -76,8 +76,18 @@ def test_each_checkpoint_is_fitted_once(noisy_run, monkeypatch):
     assert temperatures() == [best, last] and best != last
 
 
+def test_a_mean_of_checkpoints_gets_a_temperature_of_its_own(casctl, noisy_run, tmp_path):
+    casctl("export", noisy_run, "--out", tmp_path / "mean", "--average", 6, "--even-if-worse")
+    model = cas_lstm_plugins.load(tmp_path / "mean")
+    rows = [json.loads(line) for line in (noisy_run / "text/valid.jsonl").open()]
+    results = model.classify(row["texts"] for row in rows)
+    log_probs = torch.tensor([list(result.probabilities.values()) for result in results]).log()
+    labels = torch.tensor([model.labels.index(row["label"]) for row in rows])
+    assert fit_temperature(log_probs, labels) == pytest.approx(1, abs=2e-3)  # nothing is left to correct
+
+
 def test_exports_keep_the_temperature_of_their_own_weights(casctl, noisy_run, tmp_path):
-    casctl("export", noisy_run, "--out", tmp_path / "last", "--checkpoint", "last", "--share")
+    casctl("export", noisy_run, "--out", tmp_path / "last", "--checkpoint", "last")
     casctl("export", noisy_run, "--out", tmp_path / "best")
     for which in ("best", "last"):
         run = cas_lstm_plugins.load(noisy_run, checkpoint=which)

@@ -21,8 +21,7 @@ from torch import Tensor
 from cas_lstm_plugins.corpora.labelled import stored
 from cas_lstm_plugins.environment import cache_folder
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.classification.evaluation import LabelledRows, read_split
-from cas_lstm_plugins.families.classification.info import ClassificationInfo
+from cas_lstm_plugins.families.classification.info import ClassificationInfo, LabelledRows, read_split
 from cas_lstm_plugins.files import atomic_write
 from cas_lstm_plugins.records import from_json, json_text
 from cas_lstm_plugins.storage.manifest import ExportManifest

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cas_lstm_plugins.corpora.labelled.example import Example
 from cas_lstm_plugins.corpora.labelled.examples import read_labelled
-from cas_lstm_plugins.corpora.labelled.labels import label_key, label_numbers
+from cas_lstm_plugins.corpora.labelled.labels import label_key
 from cas_lstm_plugins.corpora.labelled.trees import BINARY_LABELS
 from cas_lstm_plugins.corpora.text import name_of
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.base import Family
-from cas_lstm_plugins.families.classification.info import ClassificationInfo
+from cas_lstm_plugins.families.classification.info import ClassificationInfo, LabelledRows, labelled_rows, read_split
 from cas_lstm_plugins.families.classification.metrics import ClassificationMetrics, calibration_error, label_agreement
 from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput
 from cas_lstm_plugins.storage.model_folder import ModelFolder
@@ -29,19 +27,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelledRows:
-    split: str | None
-    rows: list[Sequence[str]]
-    true_labels: list[str]  # spelt as the model spells them
-
-
-def _labelled_rows(examples: list[Example], labels: list[str], split: str | None, name: str) -> LabelledRows:
-    numbers = label_numbers(examples, labels, name)
-    rows: list[Sequence[str]] = [example.texts for example in examples]
-    return LabelledRows(split=split, rows=rows, true_labels=[labels[number] for number in numbers])
-
-
 def _read_file(path: Path, text: EvalInput, info: ClassificationInfo) -> LabelledRows:
     name = name_of(path)
     is_binary = set(map(label_key, info.labels)) == set(BINARY_LABELS.values())
@@ -51,13 +36,7 @@ def _read_file(path: Path, text: EvalInput, info: ClassificationInfo) -> Labelle
         raise UserError(f"{name} has no labelled rows. For text with no labels, use `casctl classify`.")
     if left_out := len(examples) - len(labelled):
         logger.warning("%d rows of %s have no label, or a neutral one, and are left out.", left_out, name)
-    return _labelled_rows(labelled, info.labels, None, name)
-
-
-def read_split(split: StoredSplit, info: ClassificationInfo) -> LabelledRows:
-    records = map(json.loads, split.lines())
-    examples = [Example(n, tuple(record["texts"]), record["label"]) for n, record in enumerate(records, 1)]
-    return _labelled_rows(examples, info.labels, split.name, f"The '{split.name}' split")
+    return labelled_rows(labelled, info.labels, None, name)
 
 
 def _splits_to_read(first: StoredSplit, was_asked_for: bool) -> list[StoredSplit]:
