@@ -4,7 +4,7 @@ import pytest
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora.labelled.example import Example
-from cas_lstm_plugins.corpora.labelled.labels import check_classes
+from cas_lstm_plugins.corpora.labelled.labels import check_classes, label_numbers
 
 
 def check(labels):
@@ -67,6 +67,11 @@ def test_classes_are_not_refused(labels):
 def test_an_option_takes_them_as_classes(preprocess, tmp_path):
     assert "several labels" in preprocess(["a", "b", "a;b"], status=1).err and not (tmp_path / "data").exists()
     assert "a;b" in preprocess(["a", "b", "a;b"], "--labels-as-classes").out
+
+
+def test_a_stored_models_labels_stay_apart():
+    labels = ["i", "\u0131"]
+    assert label_numbers([Example(1, ("text",), label) for label in labels], labels, "file") == [0, 1]
 
 
 def test_merged_spellings_are_named(preprocess):

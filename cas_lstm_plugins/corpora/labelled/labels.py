@@ -139,9 +139,10 @@ def _unknown_label(example: Example, examples: Sequence[Example], labels: Sequen
 def label_numbers(examples: Sequence[Example], labels: Sequence[str], name: str) -> list[int]:
     """The place of each example's label in `labels`. Raises for a label that is not there."""
     number_by_key = {label_key(label): number for number, label in enumerate(labels)}
+    number_by_spelling = {label: number for number, label in enumerate(labels)}  # stored labels may share a key
     numbers = []
     for example in examples:
-        number = number_by_key.get(label_key(example.label))
+        number = number_by_spelling.get(example.label, number_by_key.get(label_key(example.label)))
         if number is None:
             raise _unknown_label(example, examples, labels, name)
         numbers.append(number)
