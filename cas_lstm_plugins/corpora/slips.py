@@ -83,7 +83,7 @@ def _block_slips(source: _Floats, target: _Floats, threshold: float, good_misfit
     own = _misfit(expected, target)
     offsets = [*_OFFSETS, _likeliest_offset(source, target)]
     others = {offset: _misfit(expected, np.roll(target, -offset)) for offset in offsets}
-    unrelated = sum(others.values()) / len(others)
+    unrelated = np.mean(list(others.values()), axis=0)
     usual = _local_mean(unrelated) + 1e-9
     for offset, other in others.items():
         # A fair bet on which target fits better: with no slip, it multiplies the stake by K only once in K times.

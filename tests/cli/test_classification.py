@@ -233,7 +233,8 @@ def test_a_resumed_run_warns_when_it_will_outlast_its_cosine(casctl, moods, mood
 
 
 def test_training_keeps_a_row_of_every_label(tmp_path):
-    (tmp_path / "a.csv").write_text("text,label\n" + "".join(f"x,{label}\n" for label in "aaaaaaaabbbbbbbbcd"))
+    rows = (f"x{n},{label}\n" for n, label in enumerate("aaaaaaaabbbbbbbbcd"))
+    (tmp_path / "a.csv").write_text("text,label\n" + "".join(rows))
     made = preprocess_classification(
         {"train": tmp_path / "a.csv"}, tmp_path / "data", ClassificationOptions(valid_size=14)
     )
