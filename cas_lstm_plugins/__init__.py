@@ -6,7 +6,6 @@ import registers the architectures and tasks; in any other order, call `register
 
 from __future__ import annotations
 
-import importlib
 import os
 import sys
 from typing import Any
@@ -26,9 +25,9 @@ def register() -> None:
     Raises:
         UserError: The installed fairseq lacks something that this package patches.
     """
-    importlib.import_module("cas_lstm_plugins.compat").apply()
-    for package in ("criterions", "models", "optim", "tasks"):
-        importlib.import_module(f"cas_lstm_plugins.{package}")
+    from cas_lstm_plugins.plugin import calls
+
+    calls.register()
 
 
 def load(

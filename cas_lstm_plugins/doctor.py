@@ -13,6 +13,7 @@ import cas_lstm_plugins
 from cas_lstm_plugins import devices
 from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.environment import FAIRSEQ_DISTRIBUTIONS, versions
+from cas_lstm_plugins.plugin import calls
 
 if TYPE_CHECKING:
     import torch
@@ -35,14 +36,7 @@ def _check_fairseq() -> str:
     installed = [name for name in FAIRSEQ_DISTRIBUTIONS if name in versions()]
     if len(installed) > 1:
         raise RuntimeError(f"{' and '.join(installed)} overwrite each other. Uninstall them all, then install one.")
-    cas_lstm_plugins.register()
-    from fairseq.data.data_utils_fast import batch_by_size_vec  # noqa: F401 (compiled, and needed by every training)
-    from fairseq.models import ARCH_MODEL_REGISTRY
-
-    from cas_lstm_plugins.compat import hooks
-
-    hooks.install()  # fails if fairseq lacks what they patch
-    if missing := ARCHITECTURES.keys() - ARCH_MODEL_REGISTRY.keys():
+    if missing := ARCHITECTURES.keys() - calls.check_installation():
         raise RuntimeError(f"{', '.join(sorted(missing))} did not register. Reinstall cas-lstm-plugins.")
     return f"{len(ARCHITECTURES)} architectures registered"
 
@@ -139,7 +133,7 @@ def _compare_spread_stack(device: torch.device) -> Comparison:
 
 def _compare_fused_optimizer(device: torch.device) -> Comparison:
     cas_lstm_plugins.register()
-    from cas_lstm_plugins.optim.adam import compare_with_plain
+    from cas_lstm_plugins.plugin.optim.adam import compare_with_plain
 
     return compare_with_plain([7, 1000], device)
 

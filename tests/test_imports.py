@@ -8,17 +8,18 @@ import pytest
 
 REGISTERED = "from fairseq.models import ARCH_MODEL_REGISTRY as known; assert 'cas_lstm_small' in known"
 NOT_FAIRSEQS = ["matplotlib", "nltk", "numba", "pooch", "psutil", "rich", "safetensors", "sentencepiece", "typer"]
+FAIRSEQS = ["fairseq", "fairseq_cli", "hydra", "omegaconf"]
 # The table in docs/internals/architecture.md, as it is read. Each may import only those after it.
 LAYERS = [
     *("casctl", "doctor", "experiments", "visualization", "training", "families", "inference", "storage"),
-    *("tasks", "models", "criterions", "optim", "compat"),
+    *("plugin", "models"),
     *("storage.manifest", "corpora", "nn", "ops"),
     *("architectures", "environment", "devices", "records", "files", "processes", "errors"),
 ]
 # The package's names belong to the layer that they lead to.
 FRONT = {
     "load": "families",
-    "register": "storage",
+    "register": "plugin",
     "UserError": "errors",
     "__version__": "errors",
     "__file__": "errors",
@@ -29,10 +30,10 @@ FRONT = {
     "script",
     [
         "import casctl.app; assert not {'torch', 'fairseq', 'numba'} & set(sys.modules)",
-        "import cas_lstm_plugins.nn, cas_lstm_plugins.ops; assert 'fairseq' not in sys.modules",
+        "import cas_lstm_plugins.models; assert 'fairseq' not in sys.modules",
         f"sys.modules |= dict.fromkeys({NOT_FAIRSEQS}); import fairseq, cas_lstm_plugins; {REGISTERED}",
     ],
-    ids=["help needs no torch", "nn needs no fairseq", "only fairseq's dependencies"],
+    ids=["help needs no torch", "models need no fairseq", "only fairseq's dependencies"],
 )
 def test_import_order(script, pytestconfig):
     prelude = "import logging, sys; sys.path.insert(1, 'cli'); "
@@ -61,8 +62,8 @@ def layer_of(name):
 
 def is_allowed(module, name):
     own, other = LAYERS.index(layer_of(module)), layer_of(name)
-    if other in ("fairseq", "fairseq_cli"):
-        return own <= LAYERS.index("compat")
+    if other in FAIRSEQS:
+        return layer_of(module) == "plugin"
     if other == "torch" and layer_of(module) == "corpora":
         return module == "cas_lstm_plugins.corpora.streams"
     return other not in LAYERS[:own]

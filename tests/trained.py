@@ -18,7 +18,7 @@ from cas_lstm_plugins.corpora import verb_final
 from cas_lstm_plugins.corpora.symbols import Symbols
 from cas_lstm_plugins.families.lm.preprocess import LMOptions, preprocess_lm
 from cas_lstm_plugins.families.translation.preprocess import TranslationOptions, preprocess_translation
-from cas_lstm_plugins.inference.building import fairseq_dictionary
+from cas_lstm_plugins.plugin import calls
 from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.launch import train
 from cas_lstm_plugins.training.plan import plan_training
@@ -132,17 +132,22 @@ def stream_run(fit, lm_data, once):
 
 
 @pytest.fixture(scope="session")
-def build():
-    """An architecture's model, for a dictionary of `words` besides the special symbols."""
-    from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY
+def build_for_fairseq():
+    """An architecture's registered model, for a dictionary of `words` besides the special symbols."""
+    from fairseq.models import ARCH_CONFIG_REGISTRY
 
     def build(arch, words=16, task=None, **options):
-        dictionary, args = fairseq_dictionary(Symbols("word", map(str, range(words)))), Namespace(**options)
+        args = Namespace(arch=arch, **options)
         ARCH_CONFIG_REGISTRY[arch](args)
-        task = Namespace(source_dictionary=dictionary, target_dictionary=dictionary, **task or {})
-        return ARCH_MODEL_REGISTRY[arch].build_model(args, task)
+        return calls.build_model(args, Symbols("word", map(str, range(words))).pieces, task or {})
 
     return build
+
+
+@pytest.fixture(scope="session")
+def build(build_for_fairseq):
+    """The plain model inside that."""
+    return lambda *args, **options: build_for_fairseq(*args, **options).plain
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,22 @@ import torch
 from torch import Tensor
 
 from cas_lstm_plugins.corpora.subwords import EOS, PAD
+from cas_lstm_plugins.errors import UserError
 
 Tokens = np.ndarray[Any, Any]
+
+# fairseq's `.idx` file has a code for the type of the numbers in the `.bin`, after its signature and its version.
+_TYPE_CODE_AT = 17
+_TYPES = {4: np.int32, 5: np.int64, 8: np.uint16, 9: np.uint32}
+
+
+def read_tokens(prefix: Path) -> Tokens:
+    """The tokens of a binary split end to end, left on disk. `prefix` is the path of its files less their endings."""
+    index = Path(f"{prefix}.idx")
+    if not (index.is_file() and index.with_suffix(".bin").is_file()):
+        raise UserError(f"{prefix}.bin does not exist. Give a split of a folder from `casctl preprocess lm`.")
+    [code] = np.fromfile(index, np.uint8, count=1, offset=_TYPE_CODE_AT)
+    return np.memmap(index.with_suffix(".bin"), _TYPES[code], "r")
 
 
 @dataclass(frozen=True)

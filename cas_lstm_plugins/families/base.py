@@ -201,10 +201,9 @@ class Family(ABC):
         if target is None:
             model(torch.tensor([[EOS, *source]]))
             return None
-        _, extra = model(
-            torch.tensor([[*source, EOS]]), torch.tensor([len(source) + 1]), torch.tensor([[EOS, *target]])
-        )
-        return extra["attn"][0][0] if extra else None
+        encoded = model.encoder(torch.tensor([[*source, EOS]]))
+        _, attention = model.decoder.attend(torch.tensor([[EOS, *target]]), encoded)
+        return None if attention is None else attention[0]
 
     def line_views(self, folder: ModelFolder, model: Any, line: str) -> list[dict[str, Any]]:
         """Views of a whole line, which `casctl inspect` puts before those of the layers."""

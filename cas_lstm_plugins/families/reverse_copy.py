@@ -95,7 +95,7 @@ def _score(models: Sequence[Any], sources: list[list[int]], batch_size: int) -> 
         source = padded([[*sources[n], EOS] for n in batch], device)
         previous = padded([[EOS, *reversed(sources[n])] for n in batch], device)
         target = padded([[*reversed(sources[n]), EOS] for n in batch], device)
-        distributions = mean_log_probs([model(source, None, previous)[0].float().log_softmax(2) for model in models])
+        distributions = mean_log_probs([model(source, previous).float().log_softmax(2) for model in models])
         is_real = target != PAD
         log_probs = distributions.gather(2, target[..., None])[..., 0].masked_fill(~is_real, 0).sum(1)
         errors = (is_real & (distributions.argmax(2) != target)).sum(1)

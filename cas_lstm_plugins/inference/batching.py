@@ -21,6 +21,8 @@ def padded(rows: Sequence[Sequence[int]], device: torch.device) -> Tensor:
 
 def mean_log_probs(by_model: Sequence[Tensor]) -> Tensor:
     """An ensemble's log-probabilities, from those of its models."""
+    if len(by_model) == 1:
+        return by_model[0]
     return torch.stack(list(by_model)).logsumexp(0) - math.log(len(by_model))
 
 

@@ -79,7 +79,7 @@ class WordReader:
         limit: int = NO_LIMIT,
         closed: bool = False,
     ) -> None:
-        self._vocabulary = vocabulary
+        self.vocabulary = vocabulary
         self._prepare = prepare
         self._limit = limit
         self._closed = closed
@@ -90,7 +90,7 @@ class WordReader:
 
     def word_starts(self) -> list[int] | None:
         """The tokens that show that the word before them is over. None if every token is a word."""
-        vocabulary = self._vocabulary
+        vocabulary = self.vocabulary
         if isinstance(vocabulary, Subwords):
             return [EOS, *filter(vocabulary.starts_word, range(len(vocabulary.pieces)))]
         return [EOS, *(token for token in self.space if token != UNK)] if self.space else None
@@ -98,7 +98,7 @@ class WordReader:
     def read(self, lines: Sequence[str], places: Sequence[str]) -> list[WordLine]:
         """`places` are what messages call the lines."""
         prepared = [self._prepare(line) for line in lines]
-        encoded = self._vocabulary.encode(prepared)
+        encoded = self.vocabulary.encode(prepared)
         for place, text, tokens in zip(places, prepared, encoded, strict=True):
             self.check(place, text, tokens)
         return [self._with_words(line, tokens) for line, tokens in zip(lines, encoded, strict=True)]
@@ -116,14 +116,14 @@ class WordReader:
                 f"{self._limit}. Split it, or raise --length-limit. {LINEAR_TIME_HINT}"
             )
         if self._closed and UNK in tokens:
-            listing = ", ".join(map(repr, self._vocabulary.unknown(prepared)[:10]))
+            listing = ", ".join(map(repr, self.vocabulary.unknown(prepared)[:10]))
             raise UserError(f"{place} has {listing}, which this model cannot give. Remove that.")
 
     def _encode_new_word(self, word: str) -> tuple[list[int], bool]:
         """Its tokens, and whether it is read as a class of rare words."""
         prepared = self._prepare(word)
-        is_classed = isinstance(self._vocabulary, ClassedWords) and self._vocabulary.needs_a_class(prepared)
-        return self._vocabulary.encode([prepared])[0], is_classed
+        is_classed = isinstance(self.vocabulary, ClassedWords) and self.vocabulary.needs_a_class(prepared)
+        return self.vocabulary.encode([prepared])[0], is_classed
 
     def _with_words(self, line: str, tokens: list[int]) -> WordLine:
         words = split_words(line)

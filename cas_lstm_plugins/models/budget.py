@@ -4,18 +4,45 @@ import bisect
 import dataclasses
 import math
 import re
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.models.no_init import NoInitialisation
-from cas_lstm_plugins.models.options import ModelConfig
+from cas_lstm_plugins.models.config import Config
 
-_Config = TypeVar("_Config", bound=ModelConfig)
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 _WIDEST = 1 << 17
+_RANDOM_FILLS = {
+    Tensor.normal_,
+    Tensor.uniform_,
+    nn.init.kaiming_uniform_,
+    nn.init.normal_,
+    nn.init.uniform_,
+}
+
+
+class NoInitialisation(TorchFunctionMode):
+    """Inside its `with` block, weights get zeros in place of random numbers, and none are made orthogonal.
+
+    Those steps take seconds at a paper's size, where counting the parameters or checking the options needs neither.
+    """
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in _RANDOM_FILLS:
+            weight = args[0] if args else kwargs["tensor"]
+            weight.detach().zero_()  # not left as it is: `trunc_normal_` draws again until all values are in range
+            return weight
+        if func is torch.linalg.qr:  # as `nn.init.orthogonal_` calls it, on a matrix that is at least as tall as wide
+            matrix = args[0]
+            return matrix, matrix[: matrix.size(1)]
+        return func(*args, **kwargs)
 
 
 def _parse(budget: str) -> int:
@@ -44,27 +71,26 @@ def widest_within(budget: str, parameters: Callable[[int], int], step: int = 1) 
     return steps * step
 
 
-def fit_to_budget(config: _Config, model_type: Any, task: Any) -> _Config:
+def fit_to_budget(config: Config, build: Callable[[Config], nn.Module]) -> Config:
     """`config`, with its `budget_widths` scaled together until the model just keeps within any budget that it has.
 
     A stored model keeps its budget and not the widths that follow, so the result for a config must never change.
 
     Args:
         config: The model's options.
-        model_type: The model's class. Its `build_model` is called on the meta device, which allocates nothing.
-        task: What `build_model` takes.
+        build: Makes the model. It is called on the meta device, which allocates nothing.
     """
     budget = config.parameter_budget
-    if budget is None:
-        return config
     names = config.budget_widths()
+    if budget is None or not names:
+        return config
 
-    def with_widths(widths: dict[str, Any]) -> _Config:
+    def with_widths(widths: dict[str, Any]) -> Config:
         return dataclasses.replace(config, parameter_budget=None, **widths)
 
     def parameters(widths: dict[str, int]) -> int:
         with torch.device("meta"), NoInitialisation():
-            model = model_type.build_model(with_widths(widths), task)
+            model = build(with_widths(widths))
         return sum(weight.numel() for weight in model.parameters())
 
     def in_proportion(first_width: int) -> dict[str, int]:

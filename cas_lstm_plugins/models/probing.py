@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,14 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cas_lstm_plugins.corpora.subwords import EOS, PAD
-from cas_lstm_plugins.models.cas_lstm.encoder import CASLSTMEncoder
-from cas_lstm_plugins.models.classifier.encoder import SentenceEncoder
-from cas_lstm_plugins.models.mogrifier.decoder import MogrifierDecoder
-from cas_lstm_plugins.models.mogrifier.reader import by_layer
+from cas_lstm_plugins.models.cas_lstm import CASLSTMEncoder
+from cas_lstm_plugins.models.classifier import SentenceEncoder
+from cas_lstm_plugins.models.mogrifier import MogrifierDecoder, by_layer
 from cas_lstm_plugins.models.padded_rnn import reading_order
 from cas_lstm_plugins.models.stack_rnn import StackRNNDecoder
-from cas_lstm_plugins.models.stack_transformer.layers import StackSelfAttention
-from cas_lstm_plugins.models.stack_transformer.model import StackTransformerDecoder, StackTransformerEncoder
+from cas_lstm_plugins.models.stack_transformer import StackSelfAttention, TransformerDecoder, TransformerEncoder
 from cas_lstm_plugins.ops.stack import run_stack
 
 
@@ -101,9 +99,8 @@ def _probe_classifier(reader: SentenceEncoder, tokens: Tensor) -> Probe:
 @probe.register
 def _probe_stack_rnn(reader: StackRNNDecoder, tokens: Tensor) -> Probe:
     tokens = _after_start(tokens)
-    features, _ = reader.extract_features(tokens)
-    hidden = features[..., : reader.config.hidden_size]  # without any shortcut
-    symbols = F.one_hot(tokens, len(reader.dictionary)).to(hidden.dtype)
+    hidden = reader(tokens)[..., : reader.config.hidden_size]  # without any shortcut
+    symbols = reader.one_hot(tokens)
     layers = [symbols[:, 1:], hidden[:, 1:]]
     if reader.config.stack == "none":
         return Probe(layers=layers, stacks={})
@@ -118,40 +115,39 @@ def _probe_stack_rnn(reader: StackRNNDecoder, tokens: Tensor) -> Probe:
     return Probe(layers=layers, stacks={1: trace})
 
 
-@contextlib.contextmanager
-def _tracing_stacks(layers: Sequence[Any], lead: int, length: int) -> Iterator[dict[int, StackTrace]]:
-    """Gives a dict that is filled when the block ends."""
-    stacks = {
-        n: layer.self_attn.stack for n, layer in enumerate(layers, 1) if isinstance(layer.self_attn, StackSelfAttention)
-    }
-    calls: dict[nn.Module, tuple[Tensor, Tensor]] = {}  # a projection's input and output
+def _probe_transformer(reader: TransformerEncoder | TransformerDecoder, tokens: Tensor, lead: int) -> Probe:
+    """The tokens have one more than the line: `lead` is 1 if it is the start symbol, and 0 if it is the end."""
+    layers = reader.each_layer()
+    attentions = {number: layer.self_attn for number, layer in enumerate(layers, 1)}
+    stacks = {number: own.stack for number, own in attentions.items() if isinstance(own, StackSelfAttention)}
+    inputs: dict[nn.Module, Tensor] = {}
+    outputs: dict[nn.Module, Tensor] = {}
 
-    def keep(module: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
-        calls[module] = inputs[0], output
+    def keep(module: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> None:
+        inputs[module] = arguments[0]
+        outputs[module] = output
 
-    traces: dict[int, StackTrace] = {}
+    projections = [projection for stack in stacks.values() for projection in (stack.actions, stack.output)]
     with contextlib.ExitStack() as hooks:
-        for stack in stacks.values():
-            hooks.enter_context(stack.actions.register_forward_hook(keep))
-            hooks.enter_context(stack.output.register_forward_hook(keep))
-        yield traces
+        for module in (*layers, reader.layer_norm, *projections):
+            hooks.enter_context(module.register_forward_hook(keep))
+        reader(tokens)
+
+    end = lead + tokens.size(1) - 1
+    traces = {}
     for number, stack in stacks.items():
-        actions = calls[stack.actions][1][:, : lead + length].unflatten(2, (stack.heads, *stack.action_shape))
-        readings = calls[stack.output][0][:, lead : lead + length]
-        traces[number] = StackTrace(actions=actions.transpose(1, 2), readings=readings, lead=lead, bound=stack.bound)
+        actions = outputs[stack.actions][:, :end].unflatten(2, (stack.heads, *stack.action_shape)).transpose(1, 2)
+        readings = inputs[stack.output][:, lead:end]
+        traces[number] = StackTrace(actions=actions, readings=readings, lead=lead, bound=stack.bound)
+    states = [*(inputs[layer] for layer in layers), outputs[reader.layer_norm]]
+    return Probe(layers=[state[:, lead:end] for state in states], stacks=traces)
 
 
 @probe.register
-def _probe_transformer_decoder(reader: StackTransformerDecoder, tokens: Tensor) -> Probe:
-    with _tracing_stacks(reader.layers, lead=1, length=tokens.size(1)) as stacks:
-        normalised, extra = reader(_after_start(tokens), features_only=True)
-    below = [states.transpose(0, 1) for states in extra["inner_states"][:-1]]
-    return Probe(layers=[layer[:, 1:] for layer in (*below, normalised)], stacks=stacks)
+def _probe_transformer_decoder(reader: TransformerDecoder, tokens: Tensor) -> Probe:
+    return _probe_transformer(reader, _after_start(tokens), lead=1)
 
 
 @probe.register
-def _probe_transformer_encoder(reader: StackTransformerEncoder, tokens: Tensor) -> Probe:
-    with _tracing_stacks(reader.layers, lead=0, length=tokens.size(1)) as stacks:
-        encoded = reader(_with_end(tokens), return_all_hiddens=True)
-    layers = [*encoded["encoder_states"][:-1], *encoded["encoder_out"]]
-    return Probe(layers=[layer.transpose(0, 1)[:, :-1] for layer in layers], stacks=stacks)
+def _probe_transformer_encoder(reader: TransformerEncoder, tokens: Tensor) -> Probe:
+    return _probe_transformer(reader, _with_end(tokens), lead=0)

@@ -1,20 +1,19 @@
 """The paper's recurrent baselines: a one-layer LSTM on one-hot inputs, alone or driving a stack."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
-from fairseq.models import FairseqLanguageModel, register_model
 from torch import Tensor, nn
 
+from cas_lstm_plugins.corpora.subwords import SPECIALS
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.models.budget import fit_to_budget
-from cas_lstm_plugins.models.options import option
-from cas_lstm_plugins.models.shared_options import LanguageModelConfig
-from cas_lstm_plugins.models.stack_options import StackConfig
-from cas_lstm_plugins.models.streaming import Memory, StreamDecoder
+from cas_lstm_plugins.models.base import DataShape, DecoderOnly, Encoded, Stepper
+from cas_lstm_plugins.models.config import LanguageModelConfig, StackConfig, option
+from cas_lstm_plugins.models.streaming import Memory, StreamDecoder, StreamState
 from cas_lstm_plugins.nn.multilayer_rnn import MultilayerRNN
 from cas_lstm_plugins.ops.backends import choose_backend
 from cas_lstm_plugins.ops.modes import is_eager
@@ -24,6 +23,8 @@ from cas_lstm_plugins.ops.stack import StackState, action_shape, guard
 
 if TYPE_CHECKING:
     from cas_lstm_plugins.ops.stack.stack_rnn import Scan
+
+_RunLSTM = Callable[[Tensor, Sequence[State]], tuple[Tensor, list[State]]]
 
 _VALUE_DIM = 5
 _GATES = 4
@@ -59,13 +60,6 @@ class StackRNNConfig(LanguageModelConfig, StackConfig):
             raise UserError(f"A stack that is carried along a stream would grow for ever. Add {self.bound_flag()} 32.")
 
 
-@dataclass
-class _Progress:
-    lstm: State
-    reading: Tensor  # [B, S * m]; no columns if there is no stack
-    stack: StackState | None
-
-
 def _phase_log_weights(states: int, symbols: int, bias: float) -> Tensor:
     """[Q, G, 2QG + Q]. They favour pushes into the first state, pops into the last, and replacements into any between.
 
@@ -93,25 +87,26 @@ class StackRNNDecoder(StreamDecoder):
 
     mean_symbol: Tensor
 
-    def __init__(self, config: StackRNNConfig, dictionary: Any) -> None:
-        super().__init__(dictionary)
+    def __init__(self, config: StackRNNConfig, symbols: int) -> None:
+        super().__init__()
+        self.symbols = symbols
         self.config = config
         self.carries_state = config.carry_state
         width = config.stack_value_dim or _VALUE_DIM
         hidden = config.hidden_size
         self.action_shape = action_shape(config.stack, config.stack_states, config.stack_symbols)
-        self._reading_size = 0 if config.stack == "none" else self.action_shape[:-1].numel() * width
-        inputs = len(dictionary) + self._reading_size
+        self.reading_size = 0 if config.stack == "none" else self.action_shape[:-1].numel() * width
+        inputs = symbols + self.reading_size
         self.lstm = MultilayerRNN(inputs, hidden, 1, cell="lstm", lam=0.0, residual=False, dropout=0.0)
         self._gain = 0.0 if config.stack == "none" else config.shortcut_gain
-        self.output = nn.Linear(hidden + (self._reading_size if self._gain else 0), len(dictionary))
+        self.output = nn.Linear(hidden + (self.reading_size if self._gain else 0), symbols)
         if config.stack != "none":
-            control_size = hidden + (len(dictionary) if self._gain else 0)
+            control_size = hidden + (symbols if self._gain else 0)
             self.actions = nn.Linear(control_size, self.action_shape.numel())
             self.values = nn.Linear(control_size, width)
         self.bottom = nn.Parameter(torch.zeros(width)) if config.stack == "nondeterministic" else None
-        self.register_buffer("excluded", config.excluded_logits(dictionary), persistent=False)
-        is_ordinary = torch.arange(len(dictionary)) >= dictionary.nspecial
+        self.register_buffer("excluded", config.excluded_logits(symbols), persistent=False)
+        is_ordinary = torch.arange(symbols) >= SPECIALS
         self.register_buffer("mean_symbol", is_ordinary / is_ordinary.sum().clamp(min=1), persistent=False)
         self.register_buffer("temperature", torch.ones(()), persistent=config.carry_state)  # only streams tune it
         self._initialize()
@@ -145,44 +140,47 @@ class StackRNNDecoder(StreamDecoder):
         from_input[:, :, :symbols] += keenness  # by the symbol that is pushed into the first state
         from_input[:, :, -1] += keenness  # by the symbol that is popped into the last
 
-    def _with_shortcut(self, h: Tensor, shortcut: Tensor) -> Tensor:
+    def with_shortcut(self, h: Tensor, shortcut: Tensor) -> Tensor:
+        """[..., d], followed by the shortcut if the model has those."""
         return torch.cat([h, self._gain * shortcut], dim=-1) if self._gain else h
 
     def control_input(self, h: Tensor, symbols: Tensor) -> Tensor:
         """Hidden states [..., d] and one-hot symbols [..., V] -> what the stack's actions and values are made from."""
-        return self._with_shortcut(h, symbols - self.mean_symbol)
+        return self.with_shortcut(h, symbols - self.mean_symbol)
 
     @property
     def bound(self) -> int | None:
         """The stack's window or depth."""
         return self.config.stack_bound()
 
-    def extract_features(
-        self, prev_output_tokens: Tensor, incremental_state: Any = None, memory: Memory | None = None, **unused: Any
-    ) -> tuple[Tensor, None]:
-        """tokens [B, n] -> hidden states [B, n, d], or only the last when decoding. Any shortcut follows the d units.
+    def one_hot(self, tokens: Tensor) -> Tensor:
+        """[...] -> [..., V]. `F.one_hot` would wait for a GPU."""
+        return upcast((tokens[..., None] == torch.arange(self.symbols, device=tokens.device)).to(self.output.weight))
+
+    def _first_state(self, batch: int, run_lstm: _RunLSTM, memory: Memory | None = None) -> "_DecoderState":
+        saved = (memory or self.new_line(batch)).states if self.carries_state else None
+        return _DecoderState(self, run_lstm, batch, saved)
+
+    def forward(self, tokens: Tensor, source: Encoded | None = None, memory: Memory | None = None) -> Tensor:
+        """tokens [B, n] -> hidden states [B, n, d]. Any shortcut follows the d units.
 
         As in the paper, the start symbol is not read, unless the model carries its state.
         """
-        keeps_state = incremental_state is not None or memory is not None or self.carries_state
-        if not keeps_state and (scan := self._scan(prev_output_tokens[:, 1:])):
-            return self._with_shortcut(scan.hidden, scan.readings), None
-        progress = self.get_incremental_state(incremental_state, "progress")
-        if progress is not None:
-            hidden = self._read(prev_output_tokens[:, -1:], progress)
-        elif self.carries_state:
-            progress = self._start(len(prev_output_tokens), (memory or self.new_line(len(prev_output_tokens))).states)
-            hidden = self._read(prev_output_tokens, progress)
+        if memory is None and not self.carries_state and (scan := self._scan(tokens[:, 1:])):
+            return self.with_shortcut(scan.hidden, scan.readings)
+        batch, steps = tokens.shape
+        state = self._first_state(batch, self.lstm.stepper(steps, batch), memory)
+        if self.config.stack == "none":
+            hidden = state.read_all(tokens)
         else:
-            progress = self._start(len(prev_output_tokens), None)
-            first = self._with_shortcut(progress.lstm[0], progress.reading)
-            hidden = [first[:, None], *self._read(prev_output_tokens[:, 1:], progress)]
-        self.set_incremental_state(incremental_state, "progress", progress)
+            hidden = torch.stack([state.step(column) for column in tokens.unbind(1)], dim=1)
         if memory is not None:
-            stack = [] if progress.stack is None else [progress.stack.save()]
-            parts = [*progress.lstm, progress.reading, *stack]
-            memory.states = torch.cat([part.detach().double() for part in parts], dim=1)
-        return torch.cat(hidden, dim=1) if incremental_state is None else hidden[-1][:, -1:], None
+            memory.states = state.save()
+        return hidden
+
+    def stepper(self, rows: int) -> Stepper:
+        run_lstm = self.lstm.stepper(1, rows)
+        return Stepper(lambda batch, source: self._first_state(batch, run_lstm), self.logits)
 
     def _can_fuse(self, tokens: Tensor) -> bool:
         if self.config.stack == "none" or self.bound is not None or tokens.device.type != "cpu" or not is_eager():
@@ -194,13 +192,13 @@ class StackRNNDecoder(StreamDecoder):
         return has_numba and is_wide and not is_watched and tokens.numel() > 0
 
     def _scan(self, tokens: Tensor) -> "Scan | None":
-        """`_start` and `_read` for tokens [B, n] as one fused loop, or None if that cannot give their result."""
+        """`_DecoderState`'s steps for tokens [B, n] as one fused loop, or None if that cannot give their result."""
         if not self._can_fuse(tokens):
             return None
         from cas_lstm_plugins.ops.stack import stack_rnn
 
         [lstm] = self.lstm.weights()
-        from_symbol, from_reading = lstm.input.split([len(self.dictionary), self._reading_size])
+        from_symbol, from_reading = lstm.input.split([self.symbols, self.reading_size])
         units = self.config.hidden_size
         control = torch.cat([self.actions.weight, self.values.weight]).t()
         control_inputs = torch.cat([self.actions.bias, self.values.bias]).expand(*tokens.shape, -1)
@@ -215,46 +213,7 @@ class StackRNNDecoder(StreamDecoder):
         )
         return stack_rnn.scan(gate_inputs, control_inputs, weights, self.action_shape)
 
-    def _start(self, batch: int, states: Tensor | None) -> _Progress:
-        h = c = upcast(self.output.weight.new_zeros(batch, self.config.hidden_size))
-        bottom = None if self.bottom is None else upcast(self.bottom).sigmoid().expand(batch, -1)
-        reading = h[:, :0] if bottom is None else bottom
-        reading = F.pad(reading, (0, self._reading_size - reading.size(1)))
-        saved_stack = None
-        if states is not None:
-            sizes = [h.size(1), c.size(1), reading.size(1)]
-            saved_stack = states[:, sum(sizes) :]
-            h, c, last_reading = (part.to(h.dtype).contiguous() for part in states[:, : sum(sizes)].split(sizes, 1))
-            is_under_way = (saved_stack[:, :1] == 1).any(1, keepdim=True)
-            reading = torch.where(is_under_way, last_reading, reading)
-        stack = None if self.config.stack == "none" else StackState(bottom, bound=self.bound, saved=saved_stack)
-        return _Progress((h, c), reading, stack)
-
-    def _read(self, tokens: Tensor, progress: _Progress) -> list[Tensor]:
-        """Advance `progress` over tokens [B, k], and return the hidden states in pieces [B, ..., units]."""
-        batch, steps = tokens.shape
-        if not steps:
-            return []
-        vocabulary = torch.arange(len(self.dictionary), device=tokens.device)
-        symbols = (tokens.t().contiguous()[..., None] == vocabulary).to(progress.reading.dtype)
-        if progress.stack is None:
-            output, [(h, c)] = self.lstm(symbols.flatten(0, 1), [progress.lstm], [batch] * steps)
-            progress.lstm = h[-batch:], c[-batch:]
-            return [output.unflatten(0, (steps, batch)).transpose(0, 1)]
-        step = self.lstm.stepper(steps, batch)
-        hidden = []
-        for symbol in symbols:
-            h, [progress.lstm] = step(torch.cat([symbol, progress.reading], dim=1), [progress.lstm])
-            control = self.control_input(h, symbol)[:, None].to(self.actions.weight.dtype)
-            actions = upcast(self.actions(control)).unflatten(2, self.action_shape)
-            if self.bottom is None:
-                actions = actions.softmax(2)
-            readings, _ = progress.stack.advance(actions, upcast(self.values(control)).sigmoid())
-            progress.reading = readings.flatten(1)
-            hidden.append(self._with_shortcut(h, progress.reading)[:, None])
-        return hidden
-
-    def logits(self, features: Tensor, temperature: float | Tensor) -> Tensor:
+    def logits_at(self, features: Tensor, temperature: float | Tensor) -> Tensor:
         return self.output(features.to(self.output.weight.dtype)) * temperature + self.excluded
 
     @torch.no_grad()
@@ -262,7 +221,7 @@ class StackRNNDecoder(StreamDecoder):
         # The size of a saved stack depends on the back end, so one step finds it out. Its range does not matter.
         memory = Memory()
         with guard.deferred_range_checks():
-            self.extract_features(self.temperature.new_zeros(1, 1, dtype=torch.int64), memory=memory)
+            self(self.temperature.new_zeros(1, 1, dtype=torch.int64), memory=memory)
         assert memory.states is not None
         return memory.states.new_zeros(batch, memory.states.size(1))
 
@@ -272,30 +231,86 @@ class StackRNNDecoder(StreamDecoder):
 
     def values_per_token(self) -> int:
         column = (self.bound or 0) * self.action_shape[:-1].numel() ** 2
-        return 2 * len(self.dictionary) + _GATES * self.config.hidden_size + column
+        return 2 * self.symbols + _GATES * self.config.hidden_size + column
 
     def scale_dropout(self, factor: float) -> None:
         raise UserError("A stack_rnn_lm has no dropout. Leave out --mc-dropout.")
 
-    def reorder_incremental_state(self, incremental_state: Any, new_order: Tensor) -> None:
-        if progress := self.get_incremental_state(incremental_state, "progress"):
-            h, c = progress.lstm
-            progress.lstm = h[new_order], c[new_order]
-            progress.reading = progress.reading[new_order]
-            if progress.stack:
-                progress.stack.reorder(new_order)
 
-    def max_positions(self) -> int:
-        return self.config.length_limit
+class _DecoderState(StreamState):
+    """The LSTM's state, the stack, and its last reading. Training goes through here too, unless it can be fused."""
+
+    def __init__(self, decoder: StackRNNDecoder, run_lstm: _RunLSTM, batch: int, saved: Tensor | None) -> None:
+        self._decoder = decoder
+        self._run_lstm = run_lstm
+        self._skips_next = not decoder.carries_state  # the start symbol
+        h = c = upcast(decoder.output.weight.new_zeros(batch, decoder.config.hidden_size))
+        bottom = None if decoder.bottom is None else upcast(decoder.bottom).sigmoid().expand(batch, -1)
+        reading = h[:, :0] if bottom is None else bottom
+        reading = F.pad(reading, (0, decoder.reading_size - reading.size(1)))
+        saved_stack = None
+        if saved is not None:
+            sizes = [h.size(1), c.size(1), reading.size(1)]
+            saved_stack = saved[:, sum(sizes) :]
+            h, c, last_reading = (part.to(h.dtype).contiguous() for part in saved[:, : sum(sizes)].split(sizes, 1))
+            is_under_way = (saved_stack[:, :1] == 1).any(1, keepdim=True)
+            reading = torch.where(is_under_way, last_reading, reading)
+        self._lstm = h, c
+        self._reading = reading  # [N, readings * m]; no columns if there is no stack
+        has_stack = decoder.config.stack != "none"
+        self._stack = StackState(bottom, bound=decoder.bound, saved=saved_stack) if has_stack else None
+
+    def step(self, tokens: Tensor) -> Tensor:
+        if self._skips_next:
+            self._skips_next = False
+        else:
+            self._read(self._decoder.one_hot(tokens))
+        return self._decoder.with_shortcut(self._lstm[0], self._reading)
+
+    def _read(self, symbols: Tensor) -> None:
+        decoder = self._decoder
+        h, [self._lstm] = self._run_lstm(torch.cat([symbols, self._reading], dim=1), [self._lstm])
+        if self._stack is None:
+            return
+        control = decoder.control_input(h, symbols)[:, None].to(decoder.actions.weight.dtype)
+        actions = upcast(decoder.actions(control)).unflatten(2, decoder.action_shape)
+        if decoder.bottom is None:
+            actions = actions.softmax(2)
+        readings, _ = self._stack.advance(actions, upcast(decoder.values(control)).sigmoid())
+        self._reading = readings.flatten(1)
+
+    def read_all(self, tokens: Tensor) -> Tensor:
+        """Every `step` for tokens [B, n] as one scan, which is possible only with no stack."""
+        batch = len(tokens)
+        hidden = self._lstm[0][:0]
+        if self._skips_next:
+            hidden = self.step(tokens[:, 0])
+            tokens = tokens[:, 1:]
+        if steps := tokens.size(1):
+            symbols = self._decoder.one_hot(tokens.t().flatten())
+            output, [(h, c)] = self._decoder.lstm(symbols, [self._lstm], [batch] * steps)
+            self._lstm = h[-batch:], c[-batch:]
+            hidden = torch.cat([hidden, output])
+        return hidden.unflatten(0, (-1, batch)).transpose(0, 1)
+
+    def save(self) -> Tensor:
+        parts = [*self._lstm, self._reading, *([] if self._stack is None else [self._stack.save()])]
+        return torch.cat([part.detach().double() for part in parts], dim=1)
+
+    def reorder(self, rows: Tensor) -> None:
+        h, c = self._lstm
+        self._lstm = h[rows], c[rows]
+        self._reading = self._reading[rows]
+        if self._stack is not None:
+            self._stack.reorder(rows)
 
 
-@register_model("stack_rnn_lm", dataclass=StackRNNConfig)
-class StackRNNLanguageModel(FairseqLanguageModel):
-    """An LSTM language model with a stack."""
+class StackRNN(DecoderOnly):
+    """The model `stack_rnn_lm`: an LSTM language model with a stack."""
 
-    replayable = True
+    config_type = StackRNNConfig
 
-    @classmethod
-    def build_model(cls, cfg: Any, task: Any) -> "StackRNNLanguageModel":
-        config = fit_to_budget(StackRNNConfig.checked(cfg), cls, task)
-        return cls(StackRNNDecoder(config, task.target_dictionary))
+    def __init__(self, config: StackRNNConfig, data: DataShape) -> None:
+        super().__init__()
+        self.config = config
+        self.decoder = StackRNNDecoder(config, data.symbols)

@@ -1,10 +1,12 @@
 """Weights on disk: fairseq checkpoints, read without running code, and safetensors files."""
 
+import argparse
 import json
 import pickle
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,8 +19,20 @@ class DamagedCheckpointError(UserError):
     """The file is cut short, has gone, or never was a checkpoint."""
 
 
+def allow_fairseq_types() -> None:
+    """torch loads with `weights_only=True`, but fairseq stores namespaces, and numpy arrays in its BLEU meters."""
+    allowed: list[Any] = [argparse.Namespace, np.ndarray, np.dtype]
+    allowed += [type(np.dtype(kind)) for kind in (np.int32, np.int64, np.float32, np.float64)]
+    builders: dict[str, Any] = {"_reconstruct": np.zeros(1).__reduce__()[0], "scalar": np.float64(0).__reduce__()[0]}
+    # The module was renamed in numpy 2, and a file may come from either side of that.
+    for module in ("numpy.core.multiarray", "numpy._core.multiarray"):
+        allowed += [(builder, f"{module}.{name}") for name, builder in builders.items()]
+    torch.serialization.add_safe_globals(allowed)
+
+
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """The contents of a fairseq checkpoint. Tensors are mapped, so reading only the settings is cheap."""
+    allow_fairseq_types()
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except pickle.UnpicklingError:
@@ -33,6 +47,12 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             f"{path} is damaged or is not a fairseq checkpoint. Copy it again, or use another checkpoint."
         )
     return checkpoint
+
+
+def stored_task_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """What our tasks put in a checkpoint; empty if another task trained it."""
+    parts = (checkpoint.get("extra_state") or {}).values()
+    return next((part for part in parts if isinstance(part, dict) and "validations_since_best" in part), {})
 
 
 def read_weights(path: Path) -> Weights:

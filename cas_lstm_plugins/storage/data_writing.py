@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import cas_lstm_plugins
 from cas_lstm_plugins.corpora import subwords
 from cas_lstm_plugins.corpora.copies import Fingerprints, Overlap, TrainingText, warn_of_overlap
 from cas_lstm_plugins.corpora.lines import chunks
@@ -17,6 +16,7 @@ from cas_lstm_plugins.corpora.text import STDIN
 from cas_lstm_plugins.corpora.units import Vocabulary
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import sha256
+from cas_lstm_plugins.plugin import calls
 from cas_lstm_plugins.records import to_json
 from cas_lstm_plugins.storage import data_folder
 from cas_lstm_plugins.storage.manifest import DataManifest, SplitStats, write_manifest
@@ -92,11 +92,9 @@ class DataWriter:
             prefixes: For each side, the path of its `.bin` and `.idx` files less that ending.
             reason_to_drop: From the lengths of a row's sides in tokens, why it is left out, or None to keep it.
         """
-        cas_lstm_plugins.register()
         import torch
-        from fairseq.data.indexed_dataset import make_builder
 
-        builders = [make_builder(f"{prefix}.bin", "mmap", len(self.vocabulary.pieces)) for prefix in prefixes]
+        builders = [calls.split_builder(f"{prefix}.bin", len(self.vocabulary.pieces)) for prefix in prefixes]
         tokens = [0] * len(prefixes)
         unknown = [0] * len(prefixes)
         longest = [0] * len(prefixes)

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cas_lstm_plugins
-from cas_lstm_plugins.architectures import ARCHITECTURES
+from cas_lstm_plugins.architectures import model_name
 from cas_lstm_plugins.corpora.units import Vocabulary
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.files import check_contained
@@ -26,21 +25,14 @@ WEIGHTS = "model.safetensors"
 CARD = "README.md"
 
 
-def _option_types(model: str) -> dict[str, Any]:
-    """The fields of a registered model's config."""
-    cas_lstm_plugins.register()
-    from fairseq.models import MODEL_DATACLASS_REGISTRY
-
-    return typing.get_type_hints(MODEL_DATACLASS_REGISTRY[model])
-
-
 def _check_config(config: dict[str, Any], path: Path) -> None:
     """Fine-tuning turns these into flags, so a stored folder may hold nothing here but its model's own options."""
+    from cas_lstm_plugins.models import MODELS
+
     arch = str(config.get("_name"))
-    model = ARCHITECTURES[arch].model if arch in ARCHITECTURES else arch  # fairseq-train also takes a model's name
-    if model not in {architecture.model for architecture in ARCHITECTURES.values()}:
+    if model_name(arch) not in MODELS:
         raise UserError(f"{path} holds a '{arch}', which this release lacks. Upgrade cas-lstm-plugins.")
-    types = _option_types(model) | {"_name": str}
+    types = typing.get_type_hints(MODELS[model_name(arch)].config_type) | {"_name": str}
     for name, value in config.items():
         if name not in types:
             raise UserError(

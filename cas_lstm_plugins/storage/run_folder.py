@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import filelock
 
-import cas_lstm_plugins
 from cas_lstm_plugins.errors import UserError, unknown_choice
+from cas_lstm_plugins.plugin import calls
 
 if TYPE_CHECKING:
     from cas_lstm_plugins.models.weights import Weights
@@ -59,9 +59,7 @@ def read_metrics(run: Path) -> list[dict[str, Any]]:
 
 
 def read_checkpoint(path: Path) -> tuple[CheckpointInfo, Weights]:
-    cas_lstm_plugins.register()
     from cas_lstm_plugins.models import weights
-    from cas_lstm_plugins.tasks.training import stored_task_state
 
     checkpoint = weights.read_checkpoint(path)
     extra = checkpoint["extra_state"]
@@ -72,7 +70,7 @@ def read_checkpoint(path: Path) -> tuple[CheckpointInfo, Weights]:
         minutes=extra["previous_training_time"] / 60,
         best=extra.get("best"),
         config=checkpoint["cfg"],
-        task_state=stored_task_state(checkpoint),
+        task_state=weights.stored_task_state(checkpoint),
     )
     return info, checkpoint["model"]
 
@@ -83,7 +81,6 @@ def describe(path: Path) -> CheckpointInfo:
 
 def _read_whole(paths: Iterable[Path]) -> list[tuple[CheckpointInfo, Weights]]:
     """One for each point in training, oldest first. Files that are damaged, or have gone, are passed over."""
-    cas_lstm_plugins.register()
     from cas_lstm_plugins.models.weights import DamagedCheckpointError
 
     by_updates = {}
@@ -117,15 +114,13 @@ def latest(run: Path) -> CheckpointInfo | None:
 
 def finish_saving(saved: CheckpointInfo) -> None:
     """Make the copies that a kill during a save left out, or that were damaged. `saved` is the run's `latest`."""
-    from fairseq.file_io import PathManager
-
     best = saved.path.with_name(CHECKPOINTS["best"])
     last = saved.path.with_name(CHECKPOINTS["last"])
     if saved.path == last:
         return
     if saved.best is not None and not best.exists():
-        PathManager.copy(str(saved.path), str(best), overwrite=True)
-    PathManager.copy(str(saved.path), str(last), overwrite=True)
+        calls.copy_checkpoint(saved.path, best)
+    calls.copy_checkpoint(saved.path, last)
 
 
 def checkpoint_path(run: Path, which: str) -> Path:

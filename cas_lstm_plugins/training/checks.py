@@ -92,9 +92,9 @@ def _check_selection(args: argparse.Namespace, family: Family) -> None:
 
 
 def _check_ranges(args: argparse.Namespace) -> None:
-    from cas_lstm_plugins.criterions.penalty import check_penalty
-    from cas_lstm_plugins.optim.plateau import check_schedule
-    from cas_lstm_plugins.tasks.training import check_min_gain
+    from cas_lstm_plugins.plugin.criterions.penalty import check_penalty
+    from cas_lstm_plugins.plugin.optim.plateau import check_schedule
+    from cas_lstm_plugins.plugin.tasks.training import check_min_gain
 
     positive = [*_POSITIVE, "warmup_updates"] if args.lr_scheduler == "inverse_sqrt" else _POSITIVE
     for option in positive:

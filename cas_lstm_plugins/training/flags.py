@@ -5,12 +5,12 @@ import dataclasses
 import re
 import shlex
 from collections.abc import Container, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
-import cas_lstm_plugins
 from cas_lstm_plugins.architectures.base import flag_name
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.inference.building import model_config
+from cas_lstm_plugins.plugin import calls
 
 Flags = dict[str, list[str]]
 
@@ -90,45 +90,23 @@ def as_typed(settings: Mapping[str, Any]) -> str:
 def model_options(arch: str) -> list[tuple[str, Any, str]]:
     """Each model option's flag, value in this architecture, and help."""
     config = model_config(arch)
-    options = [option for option in dataclasses.fields(config) if option.name != "_name"]
+    options = dataclasses.fields(config)
     return [(flag_name(option.name), getattr(config, option.name), option.metadata["help"]) for option in options]
-
-
-def _parse_known(words: Sequence[str]) -> tuple[argparse.Namespace, list[str], dict[str, argparse.Action]]:
-    """The parsed arguments, the words left over, and all flags that would have been accepted."""
-    cas_lstm_plugins.register()
-    from fairseq import options
-
-    def refuse(message: str) -> NoReturn:
-        raise UserError(f"fairseq does not accept this: {message}.")
-
-    parser = options.get_training_parser()
-    parser.error = refuse
-    try:
-        args, rest = options.parse_args_and_arch(parser, list(words), parse_known=True)
-    except ValueError as error:
-        if isinstance(error, UserError):
-            raise
-        refuse(str(error))
-    except (SyntaxError, NameError) as error:  # fairseq reads lists of numbers, such as --lr, with eval()
-        value = getattr(error, "text", None) or getattr(error, "name", "")
-        refuse(f"'{value}' is not a number. Write it as in 0.001 or 1e-3")
-    return args, rest, parser._option_string_actions
 
 
 def actions(words: Sequence[str]) -> dict[str, argparse.Action]:
     """How fairseq-train reads each flag that goes with the components which these arguments choose."""
-    return _parse_known(words)[2]
+    return calls.parse_training_flags(words)[2]
 
 
 def unknown(words: Sequence[str]) -> set[str]:
     """The flags among fairseq-train's arguments that it would not know."""
-    return {word for word in _parse_known(words)[1] if word.startswith("--")}
+    return {word for word in calls.parse_training_flags(words)[1] if word.startswith("--")}
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
     """What fairseq-train would make of these arguments, with its complaints as `UserError`."""
-    args, rest, known = _parse_known(words)
+    args, rest, known = calls.parse_training_flags(words)
     if rest and rest[0].startswith("-"):
         raise unknown_choice("fairseq flag", rest[0], known)
     if rest:

@@ -12,7 +12,7 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families import Family, family_of
 from cas_lstm_plugins.families.base import require_preset
 from cas_lstm_plugins.files import is_vacant
-from cas_lstm_plugins.inference.building import fairseq_dictionary, stand_in_task
+from cas_lstm_plugins.plugin import calls
 from cas_lstm_plugins.storage import data_folder, run_folder
 from cas_lstm_plugins.storage.manifest import DataManifest, RunManifest, read_manifest
 from cas_lstm_plugins.training import checks, flags, schedule, settings, stored_flags
@@ -173,14 +173,12 @@ def _check_final(job: _Job, args: argparse.Namespace) -> None:
 
 def _count_parameters(job: _Job, args: argparse.Namespace) -> int:
     """Builds the model, and so lets it refuse its options now."""
-    from fairseq.models import ARCH_MODEL_REGISTRY
-
-    from cas_lstm_plugins.models.no_init import NoInitialisation
+    from cas_lstm_plugins.models.budget import NoInitialisation
     from cas_lstm_plugins.models.weights import load_weights
 
-    dictionary = fairseq_dictionary(data_folder.load_vocabulary(job.config.data, job.data))
+    vocabulary = data_folder.load_vocabulary(job.config.data, job.data)
     with NoInitialisation():
-        model = ARCH_MODEL_REGISTRY[args.arch].build_model(args, stand_in_task(job.data, dictionary, cfg=args))
+        model = calls.build_model(args, vocabulary.pieces, job.data.details).plain
     if job.start.parent:
         load_weights(model, job.start.parent.weights)
     return sum(parameter.numel() for parameter in model.parameters())

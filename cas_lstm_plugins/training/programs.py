@@ -7,7 +7,7 @@ import sys
 
 import psutil
 
-import cas_lstm_plugins
+from cas_lstm_plugins.plugin import calls
 from cas_lstm_plugins.processes import STOP_SIGNALS, collect_garbage_rarely, die_with, python_command
 
 PARENT = "CAS_PARENT_PID"
@@ -22,10 +22,7 @@ def trainer() -> None:
     """fairseq-train."""
     die_with(int(os.environ[PARENT]))
     collect_garbage_rarely()
-    cas_lstm_plugins.register()  # first, since it imports fairseq faster; --user-dir then finds the package loaded
-    from fairseq_cli.train import cli_main
-
-    cli_main()
+    calls.train()
     for number in STOP_SIGNALS:  # the run has saved, so a late signal must not make it look like a failure
         signal.signal(number, signal.SIG_IGN)
 
@@ -50,7 +47,7 @@ def launcher() -> None:
     from torch.distributed import run
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-    from cas_lstm_plugins.compat.fixes import torchrun
+    from cas_lstm_plugins.plugin.patches.fixes import torchrun
 
     torchrun.end_other_ranks_at_once()
     try:

@@ -121,7 +121,7 @@ def test_choices_are_printed_stored_and_overridden(casctl, files, tmp_path):
     ("stored", "flag", "expected"), [(None, None, "char"), ("zh", None, "zh"), ("zh", "intl", "intl")]
 )
 def test_the_task_finds_its_tokeniser_without_casctl(purchase_data, tmp_path, caplog, stored, flag, expected):
-    from cas_lstm_plugins.tasks.translation import CASTranslationConfig, CASTranslationTask
+    from cas_lstm_plugins.plugin.tasks.translation import CASTranslationConfig, CASTranslationTask
 
     for path in purchase_data.glob("*.*"):
         if path.name != "manifest.json":
@@ -130,7 +130,7 @@ def test_the_task_finds_its_tokeniser_without_casctl(purchase_data, tmp_path, ca
         (tmp_path / "manifest.json").write_text(json.dumps({"languages": ["src", "tgt"], "bleu_tokenizer": stored}))
     inherited = {"train_subset": "train", "dataset_impl": "mmap", "required_seq_len_multiple": 1}
     config = CASTranslationConfig(data=str(tmp_path), eval_bleu=True, eval_bleu_tokenizer=flag, **inherited)
-    with caplog.at_level("INFO", "cas_lstm_plugins.tasks.translation"):
+    with caplog.at_level("INFO", "cas_lstm_plugins.plugin.tasks.translation"):
         CASTranslationTask.setup_task(config).load_dataset("valid")
     assert f"BLEU tokeniser: {expected}" in caplog.text
 

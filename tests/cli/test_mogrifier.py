@@ -8,8 +8,7 @@ import pytest
 import cas_lstm_plugins
 from cas_lstm_plugins.families.lm.preprocess import LMOptions, preprocess_lm
 from cas_lstm_plugins.files import sha256
-from cas_lstm_plugins.models.weights import read_checkpoint
-from cas_lstm_plugins.tasks.training import stored_task_state
+from cas_lstm_plugins.models.weights import read_checkpoint, stored_task_state
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ def test_the_states_are_those_that_the_model_predicts_from(build, name):
         last = [top + below for top, below in zip(last, model.embed(LINES, pool="word", layer=1), strict=True)]
     for line, states in zip(LINES, last, strict=True):
         with torch.no_grad():
-            features, _ = model.models[0].decoder.extract_features(tokens_of(model, line), encoder_out=None)
+            features = model.models[0].decoder(tokens_of(model, line))
         assert_close(states, features[0, 1:, :16], atol=1e-5, rtol=1e-4)
 
 
@@ -36,10 +36,10 @@ def test_the_readings_are_those_that_the_model_goes_on_with(build, name):
     tokens = tokens_of(model, LINES[0])
     with torch.no_grad():
         if "rnn" in name:
-            state = {}
-            for end in range(1, tokens.size(1) + 1):
-                decoder.extract_features(tokens[:, :end], incremental_state=state)
-            expected = decoder.get_incremental_state(state, "progress").reading[0]
+            state = decoder.stepper(1).start(1, None)
+            for column in tokens.unbind(1):
+                state.step(column)
+            expected = state._reading[0]
         else:
             seen = []
             decoder.layers[-1].self_attn.stack.output.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
@@ -82,9 +82,7 @@ def test_a_transformer_encoders_last_layer_is_what_its_decoder_attends_to(build)
     encoder = build("stack_transformer_tiny").eval().encoder
     probed = probe(encoder, TOKENS)
     assert len(probed.layers) == 3 and probed.stacks[2].readings.shape[:2] == TOKENS.shape
-    assert_close(
-        probed.layers[-1][1, :2], encoder(torch.tensor([[9, 10, EOS]]))["encoder_out"][0][:2, 0], atol=1e-5, rtol=1e-4
-    )
+    assert_close(probed.layers[-1][1, :2], encoder(torch.tensor([[9, 10, EOS]])).states[0, :2], atol=1e-5, rtol=1e-4)
 
 
 def test_a_classifiers_last_layer_pools_to_its_sentence_vector(build):

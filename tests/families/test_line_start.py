@@ -50,7 +50,7 @@ def test_samples_and_vectors_start_where_scores_do(model, lines):
     assert model.generate(temperature=0)[0].split()[0] == likeliest.text
 
     tokens = torch.tensor([[EOS, *model.stream(lines[:1])[:-1]]])
-    features, _ = decoder.extract_features(tokens, memory=decoder.new_line(1))
+    features = decoder(tokens, memory=decoder.new_line(1))
     [lower], [upper] = (model.embed(lines[:1], pool="word", layer=layer) for layer in (1, 2))
     torch.testing.assert_close(lower + upper, features[0, 1:], atol=1e-4, rtol=0)
 

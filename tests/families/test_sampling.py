@@ -35,7 +35,7 @@ def test_first_tokens_follow_the_models_distribution(build, options):
     network.decoder.output_bias.data[SPECIALS:] = torch.arange(6) / 2
     ensemble = Ensemble([network])
     ensemble.max_tokens = 1
-    logits = network(torch.tensor([[5, EOS]]), torch.tensor([2]), torch.tensor([[EOS]]))[0][0, 0, SPECIALS:]
+    logits = network(torch.tensor([[5, EOS]]), torch.tensor([[EOS]]))[0, 0, SPECIALS:]
     weights = {SPECIALS + n: math.exp(logit / options.get("temperature", 1)) for n, logit in enumerate(logits.tolist())}
     likeliest = Counter(weights).most_common(options.get("top_k"))
     kept = {}

@@ -16,7 +16,7 @@ UNITS = ["word", "subword", "char", "byte"]
 
 def next_token(model, tokens):
     with torch.no_grad():
-        return model.models[0](torch.tensor([[EOS, *tokens]]))[0][0, -1].double().softmax(0)
+        return model.models[0](torch.tensor([[EOS, *tokens]]))[0, -1].double().softmax(0)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from called_graphs import CallRecorder, use_calls
 from torch.testing import assert_close
 
 from cas_lstm_plugins.corpora.streams import Streams
-from cas_lstm_plugins.models.mogrifier import dynamic, scoring
+from cas_lstm_plugins.models import dynamic, streaming
 
 TOKENS = np.random.default_rng(0).integers(4, 20, 23)
 SETTINGS = dynamic.Adaptation(lr=0.01, decay=0.1, epsilon=0.01, window=5)
@@ -21,7 +21,7 @@ def adapt(build):
     """Two passes with dropout, one after the other."""
     decoder = build("mogrifier_lm_tiny", hidden_size=6).decoder.eval()
     rms = dynamic.gradient_rms(decoder, Streams(TOKENS, count=2, window=5, wrap=True), batches=2, temperature=1.0)
-    noisy = scoring.with_dropout(decoder, 2.0)
+    noisy = streaming.with_dropout(decoder, 2.0)
 
     def adapt():
         torch.manual_seed(1)
@@ -71,4 +71,4 @@ def test_a_gpu_takes_as_many_passes_at_once_as_it_has_room_for(monkeypatch, giga
         values_per_token=lambda: 10_000 + 2 * 10 * 900,
     )
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: Namespace(total_memory=gigabytes * 2**30))
-    assert fewest <= scoring.rows_at_once(decoder, window=70, on_cpu=16) <= most
+    assert fewest <= streaming.rows_at_once(decoder, window=70, on_cpu=16) <= most

@@ -6,7 +6,7 @@ import torch
 import cas_lstm_plugins
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.architectures import ARCHITECTURES
-from cas_lstm_plugins.models.no_init import NoInitialisation
+from cas_lstm_plugins.models.budget import NoInitialisation
 from cas_lstm_plugins.models.weights import read_checkpoint
 
 LABELS = {"labels": ["a", "b"], "sides": 2}
@@ -90,4 +90,4 @@ def test_a_run_with_a_budget_resumes_exports_and_loads(casctl, data, tmp_path):
 
 
 def test_a_given_width_replaces_an_architectures_own_budget(build):
-    assert build("stack_transformer_lm_question", embed_dim=16).decoder.embed_dim == 16
+    assert build("stack_transformer_lm_question", embed_dim=16).config.embed_dim == 16

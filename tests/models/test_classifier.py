@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cas_lstm_plugins.criterions.classification_loss import ClassificationLoss, ClassificationLossConfig
 from cas_lstm_plugins.families.classification.metrics import label_agreement
-from cas_lstm_plugins.models.classifier.encoder import TOKENS_AT_ONCE
+from cas_lstm_plugins.models.classifier import TOKENS_AT_ONCE
+from cas_lstm_plugins.plugin.criterions.classification_loss import ClassificationLoss, ClassificationLossConfig
 
 SMALL = {"hidden_size": 5, "embed_dim": 4, "head_size": 6}
 PAIRS = torch.tensor([[[4, 5, 6, 7], [8, 1, 1, 1]], [[9, 4, 1, 1], [5, 5, 6, 1]], [[7, 1, 1, 1], [7, 1, 1, 1]]])
@@ -96,7 +96,7 @@ def test_the_penalty_is_the_unsquared_norm_of_the_trained_weights(classifier):
     model = classifier(**SMALL, embeddings="frozen", embed_dropout=0.0, head_dropout=0.0).train()
     trained, target = [weight for weight in model.parameters() if weight.requires_grad], torch.tensor([0, 2, 1])
     criterion = ClassificationLoss(ClassificationLossConfig(l2_penalty=0.3), Namespace())
-    loss, rows, logged = criterion(model, {"net_input": {"src_tokens": PAIRS}, "target": target, "ntokens": 1})
+    loss, rows, logged = criterion(model, {"net_input": {"tokens": PAIRS}, "target": target, "ntokens": 1})
     entropy = torch.nn.functional.cross_entropy(model(PAIRS), target)
     expected = entropy + 0.3 * torch.cat([weight.flatten() for weight in trained]).norm()
     assert_close((loss / rows, logged["loss"] / rows), (expected, entropy))

@@ -68,21 +68,21 @@ def test_no_model_makes_a_tensor_on_another_device(build, arch, options):
     tokens = torch.empty(len(LENGTHS), max(LENGTHS), dtype=torch.long, device="meta")
     with Elsewhere():
         if hasattr(model, "encoder"):
-            logits = model(tokens, tokens[:, 0], tokens)[0]
+            logits = model(tokens, tokens)
         else:
-            logits = model(tokens)[0] if hasattr(model, "decoder") else model(tokens[:, None])
+            logits = model(tokens) if hasattr(model, "decoder") else model(tokens[:, None])
         logits.sum().backward()
         assert all(weight.grad.is_meta for weight in model.parameters())
         if not hasattr(model, "decoder"):
             return
         with torch.no_grad():  # two steps of a beam search
-            source, state = (
-                {"encoder_out": model.encoder(tokens, tokens[:, 0])} if hasattr(model, "encoder") else {},
-                {},
-            )
-            for step in (1, 2):
-                assert model.eval().decoder(tokens[:, :step], incremental_state=state, **source)[0].is_meta
-                model.decoder.reorder_incremental_state_scripting(state, tokens[:, 0])
+            source = model.eval().encoder(tokens) if hasattr(model, "encoder") else None
+            stepper = model.eval().decoder.stepper(len(tokens))
+            state = stepper.start(len(tokens), source)
+            for _ in range(2):
+                assert stepper.logits(state.step(tokens[:, 0])).is_meta
+                state.reorder(tokens[:, 0])
+                state.keep_sources(tokens[:, 0])
 
 
 def test_a_stray_tensor_is_noticed():

@@ -43,14 +43,14 @@ def fused(decoder, tokens):
 def plain(decoder, tokens, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("CAS_BACKEND", "reference")
-        progress = decoder._start(len(tokens), None)
+        state = decoder._first_state(len(tokens), decoder.lstm.stepper(*tokens.t().shape))
         hidden = []
         readings = []
-        for token in tokens.split(1, dim=1):
-            decoder._read(token, progress)
-            hidden.append(progress.lstm[0])
-            readings.append(progress.reading)
-        return with_gradients(decoder, torch.stack(hidden, 1), torch.stack(readings, 1), progress.lstm[1])
+        for column in tokens.unbind(1):
+            state._read(decoder.one_hot(column))
+            hidden.append(state._lstm[0])
+            readings.append(state._reading)
+        return with_gradients(decoder, torch.stack(hidden, 1), torch.stack(readings, 1), state._lstm[1])
 
 
 @pytest.mark.parametrize(
@@ -126,15 +126,15 @@ def test_a_run_that_falls_behind_and_wins_is_not_lost(decoder_with, monkeypatch,
     decoder = racing_decoder(decoder_with)
     tokens = torch.tensor([[ord(symbol) - ord("a") for symbol in "a" + text] for text in ("a" * len(string), string)])
     tokens += FIRST_SYMBOL
-    ours = with_gradients(decoder, decoder.extract_features(tokens)[0])
+    ours = with_gradients(decoder, decoder(tokens))
     assert (counts["sequences"], counts["checked"], counts["redone"]) == (2, checked, redone)
     assert (decoder._scan(tokens[:, 1:]) is None) == bool(redone)
     with guard.deferred_range_checks() as checks:
-        decoder.extract_features(tokens)
+        decoder(tokens)
     assert checks.any_doubtful() == bool(checked)
 
     monkeypatch.setenv("CAS_BACKEND", "reference")
-    expected = with_gradients(decoder, decoder.extract_features(tokens)[0])
+    expected = with_gradients(decoder, decoder(tokens))
     torch.testing.assert_close(ours, expected, rtol=1e-7, atol=1e-7)
 
 
@@ -142,16 +142,16 @@ def test_a_run_that_falls_behind_and_wins_is_not_lost(decoder_with, monkeypatch,
 def test_nan_comes_through(decoder_with, stack):
     decoder = decoder_with(stack=stack).double()
     decoder.actions.bias.data[0] = torch.nan
-    assert decoder.extract_features(strings(2, 5))[0][:, 2:].isnan().all()
+    assert decoder(strings(2, 5))[:, 2:].isnan().all()
 
 
 def test_hooks_see_every_step(decoder_with):
     decoder = decoder_with().double()
     tokens = strings(2, 6)
-    unwatched = decoder(tokens)[0]
+    unwatched = decoder(tokens)
     actions = []
     decoder.actions.register_forward_hook(lambda module, inputs, output: actions.append(output))
-    torch.testing.assert_close(decoder(tokens)[0], unwatched)
+    torch.testing.assert_close(decoder(tokens), unwatched)
     assert len(actions) == 5
 
 

@@ -9,9 +9,8 @@ from torch.testing import assert_close
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora.streams import Streams
 from cas_lstm_plugins.families.lm.coordinate_search import coordinate_search
-from cas_lstm_plugins.models.mogrifier import dynamic, scoring
-from cas_lstm_plugins.models.mogrifier.temperature import best_temperature
-from cas_lstm_plugins.models.streaming import Memory
+from cas_lstm_plugins.models import dynamic, streaming
+from cas_lstm_plugins.models.streaming import Memory, best_temperature
 
 VARIANTS = [
     {},
@@ -27,6 +26,10 @@ TOKENS = np.random.default_rng(0).integers(2, 12, 61)
 @pytest.fixture
 def small(build):
     return lambda **options: build("mogrifier_lm_tiny", 8, **{"hidden_size": 6} | options).double().eval()
+
+
+def logits_from(memory, model, tokens):
+    return model.decoder.logits(model.decoder(tokens, memory=memory))
 
 
 def size(model):
@@ -61,18 +64,13 @@ def test_a_budget_is_met_to_the_parameter(build, arch, options):
 
 
 @pytest.mark.parametrize("options", VARIANTS, ids=str)
-def test_whole_windowed_and_stepwise_agree(small, options):
+def test_whole_and_windowed_agree(small, options):
     model, tokens = small(**options), torch.randint(2, 12, (3, 7))
     model.decoder.temperature.fill_(0.9)
-    whole, memory, state = model(tokens)[0], Memory(), {}
-    assert_close(torch.cat([model(part, memory=memory)[0] for part in tokens.split(3, dim=1)], dim=1), whole)
+    whole, memory = model(tokens), Memory()
+    assert_close(torch.cat([logits_from(memory, model, part) for part in tokens.split(3, dim=1)], dim=1), whole)
     assert not memory.states.requires_grad
-    order = torch.tensor([2, 2, 0])
-    first = model.decoder(tokens[:, :2], incremental_state=state)[0]
-    model.decoder.reorder_incremental_state(state, order)
-    rest = [model.decoder(tokens[order, :end], incremental_state=state)[0] for end in range(3, 8)]
-    assert_close(torch.cat([first[order], *rest], dim=1), whole[order])
-    model.train()(tokens)[0].log_softmax(2)[..., 4].sum().backward()
+    model.train()(tokens).log_softmax(2)[..., 4].sum().backward()
     assert all(weight.grad.isfinite().all() and weight.grad.any() for weight in model.parameters())
 
 
@@ -81,33 +79,33 @@ def test_the_output_is_the_sum_of_the_layers_and_the_temperature_multiplies(smal
     torch.nn.init.normal_(model.decoder.softmaxes.bias)
     model.decoder.temperature.fill_(0.5)
     tokens = torch.randint(2, 12, (2, 4))
-    logits = model(tokens, memory=memory)[0][:, -1, 2:]
+    logits = logits_from(memory, model, tokens)[:, -1, 2:]
     expected = memory.states[:, :, 0].sum(1) @ model.decoder.reader.embed.weight.t() + model.decoder.softmaxes.bias
     assert_close(logits, 0.5 * expected[:, 2:])
-    assert_close(model.train()(tokens)[0][:, -1, 2:], expected[:, 2:])
+    assert_close(model.train()(tokens)[:, -1, 2:], expected[:, 2:])
 
 
 @pytest.mark.parametrize("rate", RATES)
 def test_each_dropout_acts_in_training_alone(small, rate):
     model, tokens = small(**dict.fromkeys(RATES, 0.0) | {rate: 0.5}), torch.randint(2, 12, (1, 9)).expand(2, -1)
-    assert_close(*model(tokens)[0])
-    assert not torch.allclose(*model.train()(tokens)[0])
+    assert_close(*model(tokens))
+    assert not torch.allclose(*model.train()(tokens))
     model.decoder.scale_dropout(0)
-    assert_close(*model(tokens)[0])
+    assert_close(*model(tokens))
 
 
 def test_the_encoder_stops_at_each_sources_own_end(build):
     model = build("mogrifier_reverse_copy", hidden_size=6).double().eval()
     source, previous = torch.tensor([[5, 6, 2, 1], [1, 5, 6, 2]]), torch.tensor([[2, 6, 5]])
-    alone = model(source[:1, :3], None, previous)[0]
-    assert_close(model(source, None, previous.expand(2, -1))[0], alone.expand(2, -1, -1))
+    alone = model(source[:1, :3], previous)
+    assert_close(model(source, previous.expand(2, -1)), alone.expand(2, -1, -1))
     assert len({id(weight) for weight in model.parameters() if len(weight) == 20 and weight.dim() == 2}) == 3
 
 
 def test_a_uniform_model_scores_its_vocabulary(small):
     decoder = small().decoder
     torch.nn.init.zeros_(decoder.softmaxes.weight)
-    assert math.exp(-scoring.log_probs(decoder, Streams(TOKENS, 1, 7), [1.0]).mean()) == pytest.approx(10)
+    assert math.exp(-streaming.log_probs(decoder, Streams(TOKENS, 1, 7), [1.0]).mean()) == pytest.approx(10)
 
 
 def test_the_temperature_search_finds_the_grids_best(small):
@@ -120,16 +118,16 @@ def test_the_temperature_search_finds_the_grids_best(small):
 
 def test_mc_dropout_averages_probabilities_over_different_masks(small):
     decoder, stream = small(**dict.fromkeys(RATES, 0.5)).decoder, Streams(TOKENS, 1, 7)
-    passes = list(scoring.dropout_passes(scoring.with_dropout(decoder, 0.8), stream, 1.0, 19))
+    passes = list(streaming.dropout_passes(streaming.with_dropout(decoder, 0.8), stream, 1.0, 19))
     every = torch.cat(passes).double()
     assert len(every.unique(dim=0)) == 19 and not decoder.training
-    assert_close(scoring.mean_probability(passes), every.exp().mean(0).log())
-    [quiet] = scoring.dropout_passes(scoring.with_dropout(decoder, 0), stream, 0.9, 1)
-    assert_close(quiet, scoring.log_probs(decoder, stream, [0.9])[0])
+    assert_close(streaming.mean_probability(passes), every.exp().mean(0).log())
+    [quiet] = streaming.dropout_passes(streaming.with_dropout(decoder, 0), stream, 0.9, 1)
+    assert_close(quiet, streaming.log_probs(decoder, stream, [0.9])[0])
 
 
 def summed_loss(model, inputs, targets, memory):
-    logits = model(inputs, memory=memory)[0]
+    logits = logits_from(memory, model, inputs)
     return torch.nn.functional.cross_entropy(logits.transpose(1, 2), targets, reduction="none")
 
 
@@ -190,6 +188,6 @@ def test_refusals(build, options, message):
 def test_a_plain_encoder_hands_on_the_cells_of_padded_rows(build, backend, monkeypatch):
     model = build("mogrifier_reverse_copy", mogrifier_rounds=0, input_gate="free", hidden_size=5).eval()
     source = torch.tensor([[4, 5, 6, 2], [4, 2, 1, 1]])
-    expected = model(source, None, source)[0]
+    expected = model(source, source)
     monkeypatch.setenv("CAS_BACKEND", backend)  # where plain layers go to cuDNN, which keeps all but the last cells
-    torch.testing.assert_close(model(source, None, source)[0], expected)
+    torch.testing.assert_close(model(source, source), expected)

@@ -1,20 +1,20 @@
+import functools
 import math
 from argparse import Namespace
 
 import pytest
 import torch
-from fairseq.data import Dictionary
 from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.corpora.cfl import find_language
 from cas_lstm_plugins.corpora.subwords import BOS, EOS, PAD, UNK
-from cas_lstm_plugins.models.search import LimitedSearch, generate
-from cas_lstm_plugins.models.stack_transformer import layers
+from cas_lstm_plugins.models import stack_transformer
 from cas_lstm_plugins.models.streaming import Memory
 from cas_lstm_plugins.nn import StackAttention
 from cas_lstm_plugins.ops import nondeterministic_stack, superposition_stack
+from cas_lstm_plugins.plugin.calls import dictionary
 
 STACKS = ("none", "superposition", "nondeterministic")
 every_stack = pytest.mark.parametrize("stack", STACKS)
@@ -22,14 +22,9 @@ BOUNDS = {"stack_window": 4, "stack_depth": 2}
 with_and_without_bounds = pytest.mark.parametrize("bounds", [{}, BOUNDS], ids=["unbounded", "bounded"])
 
 
-def build(arch, symbols=20, **options):
-    dictionary = Dictionary()
-    for n in range(symbols):
-        dictionary.add_symbol(str(n))
-    args = Namespace(**options)
-    ARCH_CONFIG_REGISTRY[arch](args)
-    task = Namespace(source_dictionary=dictionary, target_dictionary=dictionary)
-    return ARCH_MODEL_REGISTRY[arch].build_model(args, task).eval()
+@pytest.fixture
+def build(build):
+    return lambda arch, symbols=20, **options: build(arch, symbols, **options).eval()
 
 
 def size(model):
@@ -52,7 +47,7 @@ def sentences(*lengths, left=False, start=()):
         ("hardest-cfl", (44008, 43266, 43087), (43304, 41224, 36861)),
     ],
 )
-def test_the_papers_sizes_for_context_free_tasks(grammar, recurrent, transformers):
+def test_the_papers_sizes_for_context_free_tasks(build, grammar, recurrent, transformers):
     symbols = len(find_language(grammar).alphabet)
     for stack, rnn, transformer in zip(STACKS, recurrent, transformers, strict=True):
         options = {"stack": stack, **ARCHITECTURES["stack_rnn_lm_cfl"].by_grammar.get(grammar, {})}
@@ -61,7 +56,7 @@ def test_the_papers_sizes_for_context_free_tasks(grammar, recurrent, transformer
         units = model.decoder.config.hidden_size
         assert size(model) - 4 * 4 * units - 3 * (units + 1) == rnn
         model = build("stack_transformer_lm_cfl", symbols, **options)
-        assert size(model) - 3 * (2 * model.decoder.embed_dim + 1) == transformer
+        assert size(model) - 3 * (2 * model.config.embed_dim + 1) == transformer
 
 
 @pytest.mark.parametrize(
@@ -73,11 +68,11 @@ def test_the_papers_sizes_for_context_free_tasks(grammar, recurrent, transformer
         ("stack_transformer_europarl_360", 360, (18_203_040, 17_683_920, 17_335_450)),
     ],
 )
-def test_the_papers_sizes_for_natural_language(arch, width, counts):
+def test_the_papers_sizes_for_natural_language(build, arch, width, counts):
     assert [size(build(arch, stack=stack)) - 24 * width for stack in STACKS] == list(counts)
 
 
-def test_the_papers_initialisation():
+def test_the_papers_initialisation(build):
     model = build("stack_transformer_lm_ptb")
     for name, parameter in model.named_parameters():
         largest, stack_layer = parameter.abs().max().item(), ".layers.2." in name
@@ -94,9 +89,9 @@ def test_the_papers_initialisation():
 
 @every_stack
 @torch.no_grad()
-def test_the_language_model_is_the_papers_transformer(stack):
+def test_the_language_model_is_the_papers_transformer(build, stack):
     decoder = build("stack_transformer_lm_cfl", stack=stack).double().decoder
-    tokens, width = sentences(9, 9, start=[EOS]), decoder.embed_dim
+    tokens, width = sentences(9, 9, start=[EOS]), decoder.embed_tokens.embedding_dim
     x = decoder.embed_tokens.weight[torch.cat([torch.full((2, 1), BOS), tokens[:, 1:]], 1)] * math.sqrt(width)
     for position in range(10):
         for unit in range(width):
@@ -112,12 +107,12 @@ def test_the_language_model_is_the_papers_transformer(stack):
         x = x + layer.fc2(layer.fc1(layer.final_layer_norm(x)).relu())
     expected = decoder.output_projection(decoder.layer_norm(x))
     expected[..., [BOS, PAD]] = -torch.inf
-    torch.testing.assert_close(decoder(tokens)[0], expected)
+    torch.testing.assert_close(decoder.logits(decoder(tokens)), expected)
 
 
 @every_stack
 @with_and_without_bounds
-def test_the_recurrent_model_is_the_papers_with_its_gradients(stack, bounds):
+def test_the_recurrent_model_is_the_papers_with_its_gradients(build, stack, bounds):
     decoder = build("stack_rnn_lm_cfl", stack=stack, init_range=0.5, **bounds).double().decoder
     tokens, weights = sentences(6, 6, start=[EOS]), decoder.lstm.layers[0]
     h = c = torch.zeros(2, decoder.config.hidden_size, dtype=torch.float64)
@@ -145,62 +140,30 @@ def test_the_recurrent_model_is_the_papers_with_its_gradients(stack, bounds):
             reading = readings[:, -1].flatten(1)
     results = [
         (logits, *torch.autograd.grad(logits.sin().sum(), list(decoder.parameters())))
-        for logits in (decoder(tokens)[0][..., EOS:], decoder.output(torch.stack(hidden, 1))[..., EOS:])
+        for logits in (decoder.logits(decoder(tokens))[..., EOS:], decoder.output(torch.stack(hidden, 1))[..., EOS:])
     ]
     torch.testing.assert_close(*results)
 
 
-@every_stack
-@with_and_without_bounds
-@pytest.mark.parametrize("arch", ["stack_transformer_lm_tiny", "stack_rnn_lm_cfl", "stack_rnn_lm_stream"])
-@torch.no_grad()
-def test_a_language_model_decodes_step_by_step_as_it_scores(arch, stack, bounds):
-    decoder = build(arch, stack=stack, **bounds).decoder
-    tokens = sentences(8, 8, 8, start=[EOS])
-    state = {}
-    for step in range(1, 10):
-        ours = decoder(tokens[:, :step], incremental_state=state)[0]
-        torch.testing.assert_close(ours, decoder(tokens)[0][:, step - 1 : step])
-        order = torch.randint(3, (3,))
-        decoder.reorder_incremental_state_scripting(state, order)
-        tokens = torch.cat([tokens[order, :step], tokens[:, step:]], 1)
-
-
 @pytest.mark.parametrize("arch", ["stack_transformer_lm_cfl", "stack_rnn_lm_cfl"])
 @pytest.mark.parametrize("closed", [False, True])
-def test_only_symbols_that_can_occur_have_probability(arch, closed):
-    logits = build(arch, closed_vocabulary=closed)(sentences(3, 1, start=[EOS]))[0]
+def test_only_symbols_that_can_occur_have_probability(build, arch, closed):
+    logits = build(arch, closed_vocabulary=closed)(sentences(3, 1, start=[EOS]))
     assert logits.isinf().all(1).all(0).nonzero().flatten().tolist() == [BOS, PAD, UNK][: 2 + closed]
     assert logits[..., 4:].isfinite().all()
 
 
 @every_stack
 @pytest.mark.parametrize("left", [False, True])
-def test_a_translation_does_not_depend_on_padding_and_every_parameter_learns(stack, left):
+def test_a_translation_does_not_depend_on_padding_and_every_parameter_learns(build, stack, left):
     model = build("stack_transformer_tiny", stack=stack, stack_layers="all", stack_heads=2)
     source, target = sentences(7, 3, 5, left=left), sentences(4, 6, 2, start=[EOS])
-    together = model(source, None, target)[0]
+    together = model(source, target)
     for own_source, own_target, logits in zip(source, target, together, strict=True):
-        alone = model(own_source[own_source != PAD][None], None, own_target[own_target != PAD][None])[0]
+        alone = model(own_source[own_source != PAD][None], own_target[own_target != PAD][None])
         torch.testing.assert_close(logits[own_target != PAD], alone[0], atol=1e-4, rtol=1e-4)
     together.sin().sum().backward()
     assert all(parameter.grad.isfinite().all() and parameter.grad.any() for parameter in model.parameters())
-
-
-@every_stack
-@with_and_without_bounds
-@torch.no_grad()
-def test_rescoring_a_hypothesis_gives_its_beam_score(stack, bounds):
-    model = build("stack_transformer_tiny", stack=stack, stack_heads=2, **bounds)
-    source = sentences(6, 2, 4)
-    for row, hypotheses in zip(
-        source,
-        generate([model], source, LimitedSearch(model.decoder.dictionary, torch.tensor([9, 4, 6])), 3),
-        strict=True,
-    ):
-        for tokens, score in hypotheses:
-            log_probs = model(row[None], None, torch.tensor([[EOS, *tokens]]))[0][0].log_softmax(1)
-            assert log_probs[range(len(tokens) + 1), [*tokens, EOS]].sum().item() == pytest.approx(score, abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -215,7 +178,7 @@ def test_rescoring_a_hypothesis_gives_its_beam_score(stack, bounds):
         ),
     ],
 )
-def test_stacks_go_in_the_chosen_layers(options, expected):
+def test_stacks_go_in_the_chosen_layers(build, options, expected):
     modules = build("stack_transformer_europarl_160", **options).named_modules()
     assert [name.split(".self_attn")[0] for name, module in modules if isinstance(module, StackAttention)] == expected
 
@@ -233,65 +196,93 @@ def test_stacks_go_in_the_chosen_layers(options, expected):
         ({"stack": "superposition", "stack_window": 8}, "no --stack-window. Give --stack-depth 8"),
     ],
 )
-def test_bad_options_are_named(options, message):
+def test_bad_options_are_named(build, options, message):
     with pytest.raises(UserError, match=message):
         build("stack_transformer_tiny", **options)
 
 
 @pytest.mark.parametrize("arch", ["stack_transformer_lm_tiny", "stack_rnn_lm_cfl"])
-def test_half_precision_models_run(arch):
+def test_half_precision_models_run(build, arch):
     model, tokens = build(arch), sentences(8, 5, start=[EOS])
-    expected = model(tokens)[0][..., EOS:]
-    assert (model.bfloat16()(tokens)[0][..., EOS:] - expected).norm() < 0.05 * expected.norm()
+    expected = model(tokens)[..., EOS:]
+    assert (model.bfloat16()(tokens)[..., EOS:] - expected).norm() < 0.05 * expected.norm()
 
 
-def test_dropout_acts_in_training_alone():
+def test_dropout_acts_in_training_alone(build):
     model, tokens = build("stack_transformer_lm_tiny"), sentences(8, start=[EOS])
-    assert torch.equal(model(tokens)[0], model(tokens)[0])
-    assert not torch.equal(model.train()(tokens)[0], model(tokens)[0])
+    assert torch.equal(model(tokens), model(tokens))
+    assert not torch.equal(model.train()(tokens), model(tokens))
 
 
 @pytest.mark.parametrize("arch", [name for name in ARCHITECTURES if name.startswith("stack_")])
-def test_a_bound_reaches_every_architecture_and_raises_its_length_limit(arch):
+def test_a_bound_reaches_every_architecture_and_raises_its_length_limit(build, arch):
     sizes = {"embed_dim": 8, "ffn_dim": 8, "hidden_size": 8}
     for stack, bound in (("nondeterministic", 4), ("superposition", 2)):
         model = build(arch, stack=stack, **sizes, **BOUNDS)
         assert {module.bound for module in model.modules() if hasattr(module, "bound")} == {bound}
-        assert model.decoder.max_positions() > 8192
-    assert build(arch, length_limit=99, **sizes, **BOUNDS).decoder.max_positions() == 99
+        assert model.max_length > 8192
+    assert build(arch, length_limit=99, **sizes, **BOUNDS).max_length == 99
 
 
 @pytest.mark.parametrize("dropout", [0.0, 0.3])
-def test_attention_in_blocks_equals_attention_at_once(dropout, monkeypatch):
+def test_attention_in_blocks_equals_attention_at_once(build, dropout, monkeypatch):
     model = build("stack_transformer_tiny", stack="none", dropout=0.0, attention_dropout=dropout).double().train()
     source = sentences(11, 6, left=True)
     target = sentences(9, 4, start=[EOS])
 
     def run():
-        logits = model(source, None, target)[0][target != PAD]
+        logits = model(source, target)[target != PAD]
         return logits, *torch.autograd.grad(logits.sin().sum(), list(model.parameters()))
 
     at_once = run()
-    monkeypatch.setattr(layers, "_MOST_QUERIES_AT_ONCE", 5)
-    monkeypatch.setattr(layers, "_BLOCK", 4)
+    monkeypatch.setattr(stack_transformer, "_MOST_QUERIES_AT_ONCE", 5)
+    monkeypatch.setattr(stack_transformer, "_BLOCK", 4)
     if dropout:  # the masks differ, so compare with blocks that keep theirs for the backward pass
         with monkeypatch.context() as patch, torch.random.fork_rng():
-            patch.setattr(layers, "checkpoint", lambda attend, *arguments, use_reentrant: attend(*arguments))
+            patch.setattr(stack_transformer, "checkpoint", lambda attend, *arguments, use_reentrant: attend(*arguments))
             at_once = run()
     torch.testing.assert_close(run(), at_once)
 
 
-@pytest.mark.parametrize("left", [False, True])
-def test_attention_with_fast_dropout_equals_fairseqs_when_nothing_is_dropped(left, monkeypatch):
-    model = build("stack_transformer_tiny", stack="none", dropout=0.0, attention_dropout=0.3).double()
+def fairseqs_transformer(ours):
+    """The stock model with the same weights. Its own sinusoids are in another order, so it gets ours as a table."""
+    config = ours.config
+    args = Namespace(
+        **{
+            f"{side}_{name}": value
+            for side in ("encoder", "decoder")
+            for name, value in (
+                ("embed_dim", config.embed_dim),
+                ("ffn_embed_dim", config.ffn_dim),
+                ("attention_heads", config.attention_heads),
+                ("layers", getattr(config, f"{side}_layers")),
+                ("normalize_before", True),
+                ("learned_pos", True),
+            )
+        },
+        share_all_embeddings=True,
+    )
+    ARCH_CONFIG_REGISTRY["transformer"](args)
+    symbols = dictionary(range(24))
+    theirs = ARCH_MODEL_REGISTRY["transformer"].build_model(
+        args, Namespace(source_dictionary=symbols, target_dictionary=symbols)
+    )
+    angles = (torch.arange(1026.0).double()[:, None] - 2) / 10000 ** (
+        torch.arange(0, config.embed_dim, 2).double() / config.embed_dim
+    )
+    table = torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1)  # fairseq counts positions from 2
+    tables = {f"{side}.embed_positions.weight": table for side in ("encoder", "decoder")}
+    theirs.double().load_state_dict(ours.state_dict() | tables)
+    return theirs.eval()
+
+
+@pytest.mark.parametrize("left", [False, True], ids=["right", "left"])
+@pytest.mark.parametrize("training", [False, True], ids=["fused", "with fast dropout"])
+def test_without_a_stack_it_is_fairseqs_transformer(build, left, training, monkeypatch):
+    ours = build("stack_transformer_tiny", stack="none", dropout=0.0, attention_dropout=0.3, init_range=0.3).double()
+    theirs = fairseqs_transformer(ours)
     source = sentences(11, 6, left=left)
-    target = sentences(9, 4, left=left, start=[EOS])
-
-    def run():
-        logits = model(source, None, target)[0][target != PAD]
-        return logits, *torch.autograd.grad(logits.sin().sum(), list(model.parameters()))
-
-    fairseqs = run()
+    target = sentences(9, 4, start=[BOS])
     dropped_from = []
 
     def drop_nothing(x, rate, training):
@@ -299,49 +290,54 @@ def test_attention_with_fast_dropout_equals_fairseqs_when_nothing_is_dropped(lef
             dropped_from.append(x)
         return x
 
-    monkeypatch.setattr(layers, "dropout", drop_nothing)
-    for module in model.modules():
-        module.training = isinstance(module, layers.BlockwiseSelfAttention)
-    torch.testing.assert_close(run(), fairseqs)
-    assert len(dropped_from) == 4  # each layer's attention weights, which sum to 1
-    for weights in dropped_from:
-        torch.testing.assert_close(weights.sum(-1), torch.ones_like(weights[..., 0]))
+    monkeypatch.setattr(stack_transformer, "dropout", drop_nothing)
+    features, attention = ours.train(training).decoder.attend(target, ours.encoder(source))
+    expected_logits, extra = theirs(source, None, target)
+    real = target != PAD
+    logits = ours.decoder.logits(features)[real]
+    close = functools.partial(torch.testing.assert_close, atol=1e-5, rtol=1e-5)  # fairseq has a float32 softmax
+    close((logits, attention[real]), (expected_logits[real], extra["attn"][0][real]))
+    their_weights = [weight for name, weight in theirs.named_parameters() if "positions" not in name]
+    close(
+        torch.autograd.grad(logits.sin().mean(), list(ours.parameters())),
+        torch.autograd.grad(expected_logits[real].sin().mean(), their_weights),
+    )
+    assert len(dropped_from) == 6 * training  # the weights of each attention
 
 
 @every_stack
-def test_windows_of_a_stream_equal_the_whole_and_a_zeroed_row_starts_afresh(stack):
+def test_windows_of_a_stream_equal_the_whole_and_a_zeroed_row_starts_afresh(build, stack):
     decoder = build("stack_rnn_lm_stream", stack=stack, hidden_size=8, init_range=1.0, **BOUNDS).double().decoder
     tokens = sentences(13, 13, start=[EOS])
     memory = Memory(decoder.zero_states(2))
-    windows = [decoder(window, memory=memory)[0] for window in tokens[:, :11].split([3, 1, 7], dim=1)]
-    torch.testing.assert_close(torch.cat(windows, dim=1), decoder(tokens[:, :11])[0])
+    windows = [decoder(window, memory=memory) for window in tokens[:, :11].split([3, 1, 7], dim=1)]
+    torch.testing.assert_close(torch.cat(windows, dim=1), decoder(tokens[:, :11]))
     assert not memory.states.requires_grad and memory.states.shape == decoder.zero_states(2).shape
     memory.states[1] = 0
-    last = decoder(tokens[:, 11:], memory=memory)[0]
-    torch.testing.assert_close(last, torch.cat([decoder(tokens[:1])[0][:, 11:], decoder(tokens[1:, 11:])[0]]))
-    last[..., EOS:].sin().sum().backward()
+    last = decoder(tokens[:, 11:], memory=memory)
+    torch.testing.assert_close(last, torch.cat([decoder(tokens[:1])[:, 11:], decoder(tokens[1:, 11:])]))
+    decoder.logits(last)[..., EOS:].sin().sum().backward()
     assert all(parameter.grad.isfinite().all() and parameter.grad.any() for parameter in decoder.parameters())
 
 
-def test_a_stream_needs_a_bounded_stack():
+def test_a_stream_needs_a_bounded_stack(build):
     with pytest.raises(UserError, match="Add --stack-depth"):
         build("stack_rnn_lm_cfl", stack="superposition", carry_state=True)
 
 
 @every_stack
 @torch.no_grad()
-def test_shortcuts_give_the_same_logits_fused_and_step_by_step(stack):
+def test_shortcuts_give_the_same_features_fused_and_step_by_step(build, stack):
     decoder = build("stack_rnn_lm_reversal", stack=stack, shortcut_gain=2.0).double().decoder
     for parameter in decoder.parameters():
         parameter.add_(torch.randn_like(parameter), alpha=0.2)  # some start at zero
     tokens = sentences(6, 6, start=[EOS])
-    state = {}
-    steps = [decoder(tokens[:, :step], incremental_state=state)[0] for step in range(1, 8)]
-    torch.testing.assert_close(torch.cat(steps, dim=1), decoder(tokens)[0])
+    state = decoder.stepper(2).start(2, None)
+    torch.testing.assert_close(torch.stack([state.step(column) for column in tokens.unbind(1)], dim=1), decoder(tokens))
 
 
 @pytest.mark.parametrize(("states", "phases"), [(2, ["push", "pop"]), (3, ["push", "replace", "pop"])])
-def test_the_phase_bias_favours_one_action_for_each_state_in_turn(states, phases):
+def test_the_phase_bias_favours_one_action_for_each_state_in_turn(build, states, phases):
     actions = build("stack_rnn_lm_reversal", stack_states=states, stack_symbols=2).decoder.actions
     push, replace, pop = actions.bias.view(states, 2, -1).split([2 * states, 2 * states, states], dim=2)
     favoured = {
@@ -360,12 +356,12 @@ def test_the_phase_bias_favours_one_action_for_each_state_in_turn(states, phases
         ({"stack_states": 1}, "--stack-states 2, or --phase-bias 0"),
     ],
 )
-def test_bad_options_of_the_recurrent_model_are_named(options, message):
+def test_bad_options_of_the_recurrent_model_are_named(build, options, message):
     with pytest.raises(UserError, match=message):
         build("stack_rnn_lm_reversal", **options)
 
 
-def test_the_reversal_preset_learns_short_palindromes():
+def test_the_reversal_preset_learns_short_palindromes(build):
     model = build("stack_rnn_lm_reversal", symbols=2, closed_vocabulary=True)
     optimizer = torch.optim.Adam(model.parameters(), ARCHITECTURES["stack_rnn_lm_reversal"].preset["lr"])
     halves = range(8, 13)
@@ -374,7 +370,7 @@ def test_the_reversal_preset_learns_short_palindromes():
         half = halves[update % len(halves)]
         word = torch.randint(4, 6, (10, half))
         tokens = torch.nn.functional.pad(torch.cat([word, word.flip(1)], dim=1), (1, 1), value=EOS)
-        loss = torch.nn.functional.cross_entropy(model(tokens[:, :-1])[0].transpose(1, 2), tokens[:, 1:])
+        loss = torch.nn.functional.cross_entropy(model(tokens[:, :-1]).transpose(1, 2), tokens[:, 1:])
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

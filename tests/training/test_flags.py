@@ -8,7 +8,7 @@ from fairseq.tasks import TASK_REGISTRY
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.families.classification.preprocess import preprocess_classification
-from cas_lstm_plugins.models.no_init import NoInitialisation
+from cas_lstm_plugins.models.budget import NoInitialisation
 from cas_lstm_plugins.training import flags
 from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.plan import plan_training

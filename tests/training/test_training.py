@@ -12,10 +12,10 @@ from cas_lstm_plugins import UserError
 from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.families.translation.preprocess import TranslationOptions, preprocess_translation
 from cas_lstm_plugins.models.weights import read_weights
+from cas_lstm_plugins.plugin.tasks.stop_rule import StopRule
+from cas_lstm_plugins.plugin.tasks.training import TrainingTask
 from cas_lstm_plugins.storage import run_folder
 from cas_lstm_plugins.storage.manifest import RunManifest, read_manifest
-from cas_lstm_plugins.tasks.stop_rule import StopRule
-from cas_lstm_plugins.tasks.training import TrainingTask
 from cas_lstm_plugins.training import flags
 from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.events import DivergenceError, explain_failure

@@ -79,7 +79,7 @@ class ClassificationFamily(Family):
         return ["loss", *self.selection_metrics]
 
     def check_training(self, args: Namespace, data: DataManifest) -> None:
-        from cas_lstm_plugins.tasks.classification import check_classification
+        from cas_lstm_plugins.plugin.tasks.classification import check_classification
 
         require_preset(args, "task")
         require_preset(args, "criterion")

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-import cas_lstm_plugins
 from cas_lstm_plugins.architectures import ARCHITECTURES, Architecture, Settings
 from cas_lstm_plugins.corpora.segments import TextLayout
 from cas_lstm_plugins.corpora.units import read_lm_lines
@@ -84,7 +83,6 @@ class LMFamily(Family):
         check_training(args, data)
 
     def load(self, folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> LanguageModel:
-        cas_lstm_plugins.register()
         from cas_lstm_plugins.families.lm.language_model import load_language_model
 
         return load_language_model(folders, device, length_limit)
@@ -96,7 +94,6 @@ class LMFamily(Family):
 
     def evaluate(self, folders: Sequence[ModelFolder], config: EvalConfig, announce: Announce) -> Evaluation:
         text = read_eval_text(self, folders[0], config.text)
-        cas_lstm_plugins.register()
         from cas_lstm_plugins.families.lm.evaluation import evaluate_continuations, evaluate_lines, evaluate_stream
 
         def validation_lines() -> list[str]:

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.base import require_preset
+from cas_lstm_plugins.plugin.tasks import averaging, sentence_lm, stream_lm
 from cas_lstm_plugins.storage.manifest import DataManifest
-from cas_lstm_plugins.tasks import averaging, sentence_lm, stream_lm
 
 
 def check_training(args: Namespace, data: DataManifest) -> None:

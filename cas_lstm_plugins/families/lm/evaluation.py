@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
+from cas_lstm_plugins.corpora.streams import read_tokens
 from cas_lstm_plugins.corpora.subwords import UNK
 from cas_lstm_plugins.corpora.units import prepare
 from cas_lstm_plugins.corpora.word_forms import WordForm
@@ -21,7 +22,6 @@ from cas_lstm_plugins.inference.evaluation import EvalConfig
 from cas_lstm_plugins.storage.manifest import DataManifest, RunManifest, read_manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.storage.splits import training_folder
-from cas_lstm_plugins.tasks.windows import Corpus
 
 
 def _lower_bound(folder: ModelFolder, text: EvalText) -> LowerBound | None:
@@ -90,7 +90,7 @@ def evaluate_stream(
         config.streaming,
         characters=unit in ("char", "byte"),
         validation=lambda: model.stream(validation_lines()),
-        training=lambda: Corpus(training_folder(folders[0], config.text.data) / "train").tokens,
+        training=lambda: read_tokens(training_folder(folders[0], config.text.data) / "train"),
         announce=announce,
     )
     tokens = model.stream(text.lines)

@@ -34,8 +34,8 @@ from cas_lstm_plugins.inference.building import build_models
 from cas_lstm_plugins.inference.decoding import Decoding, Sampling, ScoredLine
 from cas_lstm_plugins.inference.embed_options import Embedding
 from cas_lstm_plugins.inference.embedding import embed_lines
+from cas_lstm_plugins.inference.search import Search
 from cas_lstm_plugins.inference.words import WordReader
-from cas_lstm_plugins.models.sampling import sample
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 
 _DEFAULT_MAX_TOKENS = 1000  # where a line ends if neither the model nor the caller has a limit
@@ -63,11 +63,12 @@ class LanguageModel:
 
     def __init__(self, models: Sequence[Any], vocabulary: Vocabulary, unit: str, closed: bool, form: WordForm) -> None:
         self.models = models
+        self._search = Search(models)
         self._vocabulary = vocabulary
         self._unit = unit
         self._closed = closed  # whether unknown tokens have no probability
         self._form = form
-        self._limit = min(model.max_positions() for model in models)
+        self._limit = min(model.max_length for model in models)
         self.reader = WordReader(vocabulary, unit, lambda line: form.prepare(line, unit), self._limit, closed)
 
     def with_text_form(
@@ -263,15 +264,14 @@ class LanguageModel:
         limits = [min(room, sampling.max_tokens or room) for room in rooms]
 
         def sample_batch(batch: list[int]) -> list[list[int]]:
-            return sample(
-                self.models,
-                [prompts[n].tokens for n in batch],
-                [limits[n] for n in batch],
-                [generators[n] for n in batch],
-                sampling.temperature,
-                sampling.top_k,
-                sampling.top_p,
+            found = self._search.sample(
+                source=None,
+                limits=[limits[n] for n in batch],
+                generators=[generators[n] for n in batch],
+                sampling=sampling,
+                prompts=[prompts[n].tokens for n in batch],
             )
+            return [hypothesis.tokens for hypothesis in found]
 
         lengths = [len(prompt.tokens) for prompt in prompts]
         if self._limit != NO_LIMIT:  # memory then grows with the line; few run to the limit, so allow for half of it

@@ -39,6 +39,7 @@ class Parser:
         self._decoder = models[0].decoder
         self._warm_start = warm_start(models)
         self._reader = reader
+        self._pieces = frozenset(reader.vocabulary.pieces)
         self._layer = layer
         self._head = head
         self._batch_size = batch_size
@@ -59,7 +60,7 @@ class Parser:
 
     def _as_text(self, words: Sequence[str]) -> str:
         """A model that was trained on a treebank's words keeps their escapes. Each must stay one word."""
-        known = self._decoder.dictionary.indices
+        known = self._pieces
         return " ".join("_".join(split_words(word if word in known else unescaped(word))) or "_" for word in words)
 
     def _spans(self, lines: Sequence[WordLine]) -> list[set[Span]]:

@@ -18,14 +18,13 @@ _TOKENS_AT_ONCE = 2048
 def _distributions(model: Any, previous: Tensor, memory: Memory | None) -> Iterator[Tensor]:
     """previous [B, T] -> the next token's log-probabilities [B, some steps, V], until all steps are done."""
     if not carries_state(model):
-        yield model(previous)[0].float().log_softmax(2)
+        yield model(previous).float().log_softmax(2)
         return
     decoder = model.decoder
     memory = memory or decoder.new_line(len(previous))
     steps = max(1, _TOKENS_AT_ONCE // len(previous))  # a window at a time, for lines of any length
     for window in previous.split(steps, dim=1):
-        features, _ = decoder.extract_features(window, memory=memory)
-        yield decoder.logits(features, decoder.temperature.item()).float().log_softmax(2)
+        yield decoder.logits(decoder(window, memory=memory)).float().log_softmax(2)
 
 
 def _pick(model: Any, previous: Tensor, target: Tensor, memory: Memory | None, token_set: Tensor | None) -> Tensor:

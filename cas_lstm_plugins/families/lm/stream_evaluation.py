@@ -14,9 +14,8 @@ from cas_lstm_plugins.corpora.streams import Streams, Tokens
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.lm.coordinate_search import coordinate_search
 from cas_lstm_plugins.inference.stream_options import StreamOptions
-from cas_lstm_plugins.models.mogrifier import dynamic, scoring
-from cas_lstm_plugins.models.mogrifier.temperature import best_temperature
-from cas_lstm_plugins.models.streaming import StreamDecoder
+from cas_lstm_plugins.models import dynamic, streaming
+from cas_lstm_plugins.models.streaming import StreamDecoder, best_temperature
 from cas_lstm_plugins.ops.graphs import preserved_random_state
 
 logger = logging.getLogger(__name__)
@@ -88,13 +87,13 @@ class StreamEvaluation:
         temperatures = [self._temperature(decoder) for decoder in self.decoders]
         self.announce("Scoring")
         by_model = [
-            scoring.log_probs(decoder, self._stream(tokens), [1.0, temperature])
+            streaming.log_probs(decoder, self._stream(tokens), [1.0, temperature])
             for decoder, temperature in zip(self.decoders, temperatures, strict=True)
         ]
         temperature = temperatures[0]
         settings = {"softmax_temperature": temperatures if len(temperatures) > 1 else temperature}
-        yield MethodResult("plain", {}, scoring.mean_probability(plain for plain, _ in by_model))
-        static = [MethodResult("temperature", settings, scoring.mean_probability(tuned for _, tuned in by_model))]
+        yield MethodResult("plain", {}, streaming.mean_probability(plain for plain, _ in by_model))
+        static = [MethodResult("temperature", settings, streaming.mean_probability(tuned for _, tuned in by_model))]
         if options.mc_dropout:
             scale = options.mc_scale or self._best_scale(temperature)
             dropout_settings = {"mc_dropout": options.mc_dropout, "mc_scale": scale, "seed": options.seed}
@@ -155,7 +154,7 @@ class StreamEvaluation:
             self.announce("Scoring while adapting")
             return MethodResult("dynamic", settings, _refuse_divergence(adapt(self.decoders[0])[0], highest_loss))
         self.announce(f"Scoring {passes} passes with dropout, each adapting")
-        noisy = scoring.with_dropout(self.decoders[0], static.settings["mc_scale"])
+        noisy = streaming.with_dropout(self.decoders[0], static.settings["mc_scale"])
         log_probs = self._seeded_mean(adapt(noisy) for _ in range(passes))
         return MethodResult("mc_dropout_and_dynamic", settings, _refuse_divergence(log_probs, highest_loss))
 
@@ -173,12 +172,12 @@ class StreamEvaluation:
         """Run the passes with masks drawn from the user's seed, and average their probabilities."""
         with preserved_random_state(self.decoders[0].temperature.device):
             torch.manual_seed(self.options.seed)
-            return scoring.mean_probability(passes)
+            return streaming.mean_probability(passes)
 
     def _with_dropout(self, tokens: Tokens, temperature: float, scale: float) -> Tensor:
-        noisy = scoring.with_dropout(self.decoders[0], scale)
+        noisy = streaming.with_dropout(self.decoders[0], scale)
         passes = self.options.mc_dropout or 1
-        return self._seeded_mean(scoring.dropout_passes(noisy, self._stream(tokens), temperature, passes))
+        return self._seeded_mean(streaming.dropout_passes(noisy, self._stream(tokens), temperature, passes))
 
     def _best_scale(self, temperature: float) -> float:
         tokens = self.validation()[: self.options.tune_tokens]
@@ -235,7 +234,7 @@ class StreamEvaluation:
         """Made gentler until it helps on `length` tokens of validation text, of which the search read only a few."""
         tokens = self.validation()[: max(length, self.options.tune_tokens)]
         decoder = self.decoders[0]
-        static_score = scoring.log_probs(decoder, self._stream(tokens), [temperature]).mean()
+        static_score = streaming.log_probs(decoder, self._stream(tokens), [temperature]).mean()
         while adaptation.lr:
             self.announce(f"Checking rate {adaptation.lr:g} on {len(tokens):,} tokens of validation text")
             if dynamic.adapting_log_probs(decoder, tokens, temperature, rms, adaptation).mean() >= static_score:

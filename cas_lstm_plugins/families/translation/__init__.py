@@ -7,7 +7,6 @@ from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import cas_lstm_plugins
 from cas_lstm_plugins.architectures import Settings
 from cas_lstm_plugins.corpora.bleu_tokenizers import DEFAULT_TOKENIZER, choose_bleu_tokenizer, make_bleu
 from cas_lstm_plugins.corpora.segments import read_pairs
@@ -117,7 +116,6 @@ class TranslationFamily(Family):
         return _languages(manifest)
 
     def load(self, folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> Translator:
-        cas_lstm_plugins.register()
         from cas_lstm_plugins.families.translation.loading import load_translator
 
         return load_translator(folders, device, length_limit)
@@ -149,7 +147,6 @@ class TranslationFamily(Family):
             split = self.find_split(folders[0], text)
             split_name = split.name
             pairs = stored_pairs(split.folder, split.name, split.endings)
-        cas_lstm_plugins.register()
         from cas_lstm_plugins.families.translation.evaluation import evaluate_pairs
 
         return evaluate_pairs(folders, pairs, split_name, config)

@@ -11,23 +11,16 @@ from typing import Any
 
 import torch
 
-import cas_lstm_plugins
 from cas_lstm_plugins.corpora.subwords import SPECIALS
 from cas_lstm_plugins.corpora.symbols import Symbols
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.families.translation.ensemble import Ensemble
 from cas_lstm_plugins.inference.building import build_models
 from cas_lstm_plugins.inference.decoding import Sampling
 from cas_lstm_plugins.processes import end_with_parent
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 
-_worker_ensemble: Any = None  # set in each worker process
-
-
-def _build_ensemble(folders: Sequence[ModelFolder], device: str, length_limit: int | None) -> Any:
-    cas_lstm_plugins.register()  # a worker imports this module first, and fairseq must be mended before it is used
-    from cas_lstm_plugins.families.translation.ensemble import Ensemble
-
-    return Ensemble(build_models(folders, device, length_limit))
+_worker_ensemble: Ensemble | None = None  # set in each worker process
 
 
 def _start_worker(threads: int, folders: Sequence[ModelFolder], device: str, length_limit: int | None) -> None:
@@ -35,7 +28,7 @@ def _start_worker(threads: int, folders: Sequence[ModelFolder], device: str, len
     end_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     torch.set_num_threads(threads)
-    _worker_ensemble = _build_ensemble(folders, device, length_limit)
+    _worker_ensemble = Ensemble(build_models(folders, device, length_limit))
 
 
 def _call_in_worker(method: str, *arguments: Any) -> Any:
@@ -67,7 +60,7 @@ class MultiDeviceEnsemble:
             worker.submit(_start_worker, threads, light_folders, device, length_limit)
             for worker, device in zip(self._workers, devices, strict=True)
         ]
-        local = _build_ensemble(folders, "cpu", length_limit)
+        local = Ensemble(build_models(folders, "cpu", length_limit))
         self.encoders = local.encoders
         self.max_tokens = local.max_tokens
         self.output_limit = local.output_limit

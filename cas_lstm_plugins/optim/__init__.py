@@ -1,3 +1,0 @@
-"""Registers the optimiser and the learning-rate schedule."""
-
-from cas_lstm_plugins.optim import adam, plateau  # noqa: F401

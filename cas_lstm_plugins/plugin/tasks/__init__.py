@@ -1,0 +1,3 @@
+"""Registers the tasks."""
+
+from cas_lstm_plugins.plugin.tasks import classification, reverse_copy, sentence_lm, stream_lm, translation  # noqa: F401

@@ -1,0 +1,175 @@
+"""What all our tasks add to fairseq's training."""
+
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Optional
+
+import torch
+from fairseq.dataclass import FairseqDataclass
+from fairseq.tasks import FairseqTask
+from omegaconf import II
+
+from cas_lstm_plugins.corpora.subwords import fingerprint
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.models.weights import load_weights
+from cas_lstm_plugins.ops.backends import choose_backend
+from cas_lstm_plugins.ops.stack import guard
+from cas_lstm_plugins.plugin.patches import allocator, hooks
+from cas_lstm_plugins.plugin.tasks.clock import Clock
+from cas_lstm_plugins.plugin.tasks.replay import ReplayedCriterion
+from cas_lstm_plugins.plugin.tasks.sharding import ShardedBatchIterator
+from cas_lstm_plugins.plugin.tasks.stop_rule import StopRule
+
+logger = logging.getLogger(__name__)
+
+_SHARDING_OPTIONS = (
+    "seed",
+    "num_shards",
+    "shard_id",
+    "num_workers",
+    "epoch",
+    "skip_remainder_batch",
+    "grouped_shuffling",
+)
+
+
+@dataclass
+class TrainingConfig(FairseqDataclass):
+    init_weights: Optional[str] = field(  # noqa: UP045 (fairseq cannot read `str | None`)
+        default=None, metadata={"help": "start from the weights in this checkpoint or safetensors file"}
+    )
+    batch_pieces: int = field(
+        default=1, metadata={"help": "cut each training batch into this many, for ranks to share"}
+    )
+    tf32: bool = field(
+        default=False, metadata={"help": "let float32 products on a GPU round their inputs to TF32 while training"}
+    )
+    min_gain: float = field(
+        default=0.0, metadata={"help": "a validation is a gain only if it beats the last gain by this share"}
+    )
+    update_freq: list[int] = II("optimization.update_freq")  # noqa: RUF009 (gives a string)
+
+
+def check_min_gain(config: Any) -> None:
+    if not 0 <= config.min_gain < 1:
+        raise UserError(f"--min-gain is {config.min_gain}; it must be at least 0 and below 1. For 0.5%, give 0.005.")
+
+
+def is_for_training(options: dict[str, Any]) -> bool:
+    """Whether these are the options with which the trainer asks for its training batches."""
+    return "update_epoch_batch_itr" in options
+
+
+class TrainingTask(FairseqTask):
+    """Adds exact resuming, the same updates on any number of ranks, a stop rule and replayed updates to a task.
+
+    It goes first among the task's bases, with `TrainingConfig` among those of the task's config.
+    """
+
+    reads_labelled_batches = True  # `patches.hooks` then gives each batch a "seed" and an "is_filler"
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        hooks.install()
+        self.stop_rule = StopRule()
+        self._began = False
+        self._replayed: ReplayedCriterion | None = None
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        model = super().build_model(cfg, from_checkpoint)
+        if self.cfg.init_weights and not from_checkpoint:
+            load_weights(model, Path(self.cfg.init_weights))
+        return model
+
+    def begin_epoch(self, epoch: int, model: Any) -> None:
+        super().begin_epoch(epoch, model)
+        if self._began:
+            return
+        self._began = True
+        check_min_gain(self.cfg)
+        logger.info("back end: %s", choose_backend("auto", next(model.parameters()).device))
+        if self.cfg.tf32:
+            torch.backends.cuda.matmul.allow_tf32 = True
+        allocator.keep_freed_memory()
+        if hooks.take_over_stopping():  # in anybody else's training loop, nothing would act on a signal
+            self.stop_rule.listen_for_signals()
+
+    def begin_valid_epoch(self, epoch: int, model: Any) -> None:
+        super().begin_valid_epoch(epoch, model)
+        if torch.distributed.is_initialized():
+            for buffer in model.buffers():
+                torch.distributed.broadcast(buffer, 0)  # batch norm's statistics: validate what rank 0 will save
+        if guard.counts:
+            logger.info(
+                "stack range since the start: %d sequences, %d checked twice, %d redone in log space",
+                guard.counts["sequences"],
+                guard.counts["checked"],
+                guard.counts["redone"],
+            )
+
+    def get_batch_iterator(self, dataset: Any, *args: Any, **options: Any) -> Any:
+        if not is_for_training(options):
+            return super().get_batch_iterator(dataset, *args, **options)
+        if self.cfg.batch_pieces < 1:
+            raise UserError(f"--batch-pieces is {self.cfg.batch_pieces}; it must be at least 1.")
+        epoch = options["epoch"]
+        rebatch = options["disable_iterator_cache"] or options["update_epoch_batch_itr"]
+        # fairseq keeps the batches of the first epoch that a process sees, which after a resume is another one.
+        batching_epoch = 1 if self.can_reuse_epoch_itr(dataset) and not rebatch else epoch
+        stock_iterator = super().get_batch_iterator(dataset, *args, **options | {"epoch": batching_epoch})
+        return ShardedBatchIterator(
+            dataset,
+            stock_iterator.frozen_batches,
+            pieces=self.cfg.batch_pieces,
+            per_update=self.cfg.update_freq[min(epoch, len(self.cfg.update_freq)) - 1],
+            buffer_size=options["data_buffer_size"],
+            **{name: options[name] for name in _SHARDING_OPTIONS},
+        )
+
+    def train_step(
+        self, sample: Any, model: Any, criterion: Any, optimizer: Any, update_num: int, ignore_grad: bool = False
+    ) -> Any:
+        if sample.get("seed") is not None:
+            torch.manual_seed(sample["seed"])
+        if self._replayed is None or not self._replayed.serves(model, criterion, optimizer):
+            self._replayed = ReplayedCriterion(model, criterion, optimizer)
+        # A rank that has run out of batches gets a filler, which must count for nothing and leave no trace.
+        is_filler = ignore_grad or sample.get("is_filler", False)
+        buffers = [(buffer, buffer.clone()) for buffer in model.buffers()] if is_filler else []
+        try:
+            loss, size, logged = super().train_step(sample, model, self._replayed, optimizer, update_num, is_filler)
+        except RuntimeError as error:
+            if "out of memory" not in str(error):
+                raise
+            # The trainer would skip the batch and carry on, which quietly trains on less data.
+            raise MemoryError(f"{error} Use smaller batches, and raise --update-freq to match.") from error
+        if not is_filler:
+            return loss, size, logged
+        for buffer, before in buffers:
+            buffer.copy_(before)
+        return loss, 0, {key: 0 * value for key, value in logged.items()}
+
+    def before_saving(self, model: Any) -> None:
+        """Runs on all ranks, unlike `checkpoint_state`."""
+
+    def checkpoint_state(self) -> dict[str, Any]:
+        """What `set_checkpoint_dict` gets back on resume."""
+        return {
+            "best": self.stop_rule.best,
+            "validations_since_best": self.stop_rule.validations_since_best,
+            "closing_seconds": self.stop_rule.clock.closing,
+            "interrupted": self.stop_rule.interrupted,
+            "hours_used_up": self.stop_rule.hours_used_up,
+            "vocabulary": fingerprint(self.source_dictionary.symbols),
+        }
+
+    def get_checkpoint_dict(self) -> dict[str, Any]:
+        return {type(self).__name__: self.checkpoint_state()}  # fairseq hands back only what is under the class's name
+
+    def set_checkpoint_dict(self, state: dict[str, Any]) -> None:
+        self.stop_rule = StopRule(
+            best=state["best"],
+            validations_since_best=state["validations_since_best"],
+            clock=Clock(closing=state.get("closing_seconds")),
+        )

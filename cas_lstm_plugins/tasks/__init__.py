@@ -1,3 +1,0 @@
-"""Registers the tasks."""
-
-from cas_lstm_plugins.tasks import classification, reverse_copy, sentence_lm, stream_lm, translation  # noqa: F401
