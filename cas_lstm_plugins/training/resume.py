@@ -96,7 +96,9 @@ def check_resumable(args: argparse.Namespace, checkpoint: run_folder.CheckpointI
     trained_with = {name: getattr(type(config), name) for name in vars(config)} | saved["model"]
     fixed = {name: value for name, value in trained_with.items() if not _MAY_CHANGE.search(name)}
     fixed["seed"] = saved["common"]["seed"]
-    fixed |= {part: saved[part]["_name"] for part in ("optimizer", "criterion", "lr_scheduler")}
+    for part in ("optimizer", "criterion", "lr_scheduler"):
+        options = saved[part]  # a namespace for fairseq's older components, such as adamax
+        fixed[part] = options["_name"] if isinstance(options, dict) else options._name
     fixed["best_checkpoint_metric"] = saved["checkpoint"]["best_checkpoint_metric"]
     defaults = vars(config)
     for name, before in fixed.items():

@@ -28,8 +28,8 @@ def test_every_second_name_of_a_flag_is_known():
 
 
 def test_an_alias_plans_the_same_run_and_meets_the_same_rules(tmp_path):
-    (tmp_path / "rows.csv").write_text("text,label\n" + "good,yes\nbad,no\n" * 200)
-    preprocess_classification({"train": tmp_path / "rows.csv"}, tmp_path / "data")
+    (tmp_path / "rows.csv").write_text("text,label\n" + "good,yes\nbad,no\n" * 180)
+    preprocess_classification(dict.fromkeys(("train", "valid"), tmp_path / "rows.csv"), tmp_path / "data")
 
     def plan(*words):
         folders = {"data": tmp_path / "data", "out": tmp_path / "run"}
@@ -52,3 +52,8 @@ def test_counting_parameters_draws_no_weights(build, arch):
         model = build(arch)
     assert torch.equal(torch.get_rng_state(), before)
     assert [weight.shape for weight in model.parameters()] == shapes
+
+
+def test_a_run_with_one_of_fairseqs_older_optimisers_resumes(fit, tmp_path):
+    fit(tmp_path, "--optimizer", "adamax", "--adamax-betas", "(0.9, 0.99)", "--lr", "1e-3", max_updates=1)
+    assert fit(tmp_path, max_updates=2).saved.updates == 2
