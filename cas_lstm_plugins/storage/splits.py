@@ -37,7 +37,7 @@ def remembered_manifest(model: ModelManifest) -> DataManifest | None:
 
 def _remembered_data(model: ModelFolder, wanted: str, remedy: str) -> Path:
     if not model.manifest.data.path:
-        raise UserError(f"{model.path} is an export, which holds neither {wanted} nor the path of its data. {remedy}")
+        raise UserError(f"{model.path} is an export, which holds no {wanted}. {remedy}")
     folder = Path(model.manifest.data.path)
     if remembered_manifest(model.manifest) is None:
         raise UserError(f"{model.path} holds no {wanted}, and its data is no longer at {folder}. {remedy}")

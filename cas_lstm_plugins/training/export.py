@@ -109,7 +109,7 @@ def export(
 
         details = family_of(model.manifest).export_details(dataclasses.replace(model, weights=weights))
         manifest = ExportManifest(
-            **model.manifest.inherited() | {"details": details},
+            **dataclasses.replace(model.manifest, details=details).inherited(),
             arch=model.manifest.arch,
             data=dataclasses.replace(model.manifest.data, path=""),
             model=model.config,

@@ -48,7 +48,7 @@ def test_a_context_free_task_from_sampling_to_the_difference(casctl, tmp_path):
     assert json.loads(casctl("preprocess", "cfl", "marked-reversal", *sizes, "--out", data, "--json").out)["cfl"]
     casctl("train", data, "--arch", "stack_transformer_lm_cfl", "--out", run, "--max-updates", 3)
     casctl("export", run, "--out", tmp_path / "model")
-    figures = json.loads(casctl("evaluate", tmp_path / "model", "--json").out)
+    figures = json.loads(casctl("evaluate", tmp_path / "model", "--data", data, "--json").out)
     # Each of the 5 lengths 2k + 1 has 2^k strings, all equally likely.
     lengths = [3, 5, 7, 9, 11]
     bound = sum(math.log(5) + length // 2 * math.log(2) for length in lengths) / sum(n + 1 for n in lengths)

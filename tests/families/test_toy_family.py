@@ -71,7 +71,7 @@ def test_a_new_task_needs_no_edit_to_shared_code(casctl, monkeypatch, tmp_path, 
 
     casctl("train", data, "--arch", "stack_transformer_lm_tiny", "--out", run, "--max-updates", 60)
     casctl("export", run, "--out", model)
-    assert casctl("evaluate", model).out == "valid: the next number is right for 100% of lines\n"
+    assert casctl("evaluate", model, "--data", data).out == "valid: the next number is right for 100% of lines\n"
     assert casctl("evaluate", run, "--save", "mine").out == f"{run}: next_right 100.0000\n"
     [stack] = json.loads(casctl("inspect", run, "--text", "1 2 3", "--json").out)["views"]
     assert stack["tokens"] == ["<s>", "1", "2", "3"] and math.isclose(sum(stack["top"][-1]), 1)

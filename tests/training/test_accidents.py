@@ -86,7 +86,7 @@ def test_a_fine_tuned_classifier_resumes_with_its_vectors_still_frozen(casctl, t
     rows, vectors = tmp_path / "rows.csv", tmp_path / "vectors.txt"
     rows.write_text("text,label\n" + "good film,yes\nbad film,no\n" * 50)
     vectors.write_text("good 1 0 0\nbad 0 1 0\nfilm 0 0 1\n")
-    preprocess = ["preprocess", "classification", "--train", rows, "--out"]
+    preprocess = ["preprocess", "classification", "--train", rows, "--valid", rows, "--out"]
     casctl(*preprocess, tmp_path / "data", "--vectors", vectors)
     advice = casctl(*preprocess, tmp_path / "more", "--vocab-from", tmp_path / "data").err
     assert "give --vectors in place of --vocab-from" in advice
