@@ -225,6 +225,7 @@ def test_trees():
     ("text", "message"),
     [
         ("review,comment,label\na,b,c", "--text-column .*1 'review', 2 'comment', 3 'label'"),
+        ("date,score,label\n2024-03-01,2,a", "Give --text-column"),
         ("text,class,category\na,b,c", "Give --label-column"),
         ("text,label\na,b\nc,d,e", "line 3: has 3 cells"),
         ('text,label\na,b\n"c,d\ne,f', "line 3: a cell begins with a quote"),

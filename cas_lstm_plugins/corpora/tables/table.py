@@ -13,6 +13,7 @@ from cas_lstm_plugins.errors import UserError
 _Item = TypeVar("_Item")
 SAMPLE_ROWS = 200  # this many rows decide a table's separator, header and columns
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?%?")
+_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+([ T][\d:.+Z-]+)?")
 # After +, - or @, it takes an operator, a bracket or a cell's address to compute. Ids and handles have none of these.
 _FORMULA = re.compile(r"(?=.*\w)\s*(=|[-+@](.*[^\w .,:@%-]|[A-Z]{1,3}\d+$))")
 
@@ -110,8 +111,8 @@ class Table:
         return [value for row in self.sample if (value := unless_missing(row.cells[column]).strip())]
 
     def has_words(self, column: int) -> bool:
-        """Whether the sample has anything but numbers and blanks in a column."""
-        return not all(map(is_number, self.values(column)))
+        """Whether the sample has anything but numbers, dates and blanks in a column."""
+        return not all(is_number(value) or _DATE.fullmatch(value) for value in self.values(column))
 
     def column_title(self, column: int) -> str:
         """A column as messages name it: by its name, or else by its number."""
