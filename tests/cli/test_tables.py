@@ -4,7 +4,12 @@ import csv
 import json
 import re
 
+import openpyxl
+import pyarrow
 import pytest
+from pyarrow import parquet
+
+import cas_lstm_plugins
 
 
 def write_table(path, rows):
@@ -141,3 +146,30 @@ def test_fairseqs_own_data_folder_is_named(casctl, tmp_path):
     error = casctl("train", folder, "--arch", "cas_lstm_tiny", "--out", tmp_path / "run", status=1).err
     assert "from fairseq-preprocess" in error
     assert f"fairseq-train '{folder}' --user-dir \"$(casctl user-dir)\" --task translation" in error
+
+
+def test_a_workbook_and_parquet_give_the_same_data_as_a_csv(casctl, corpus, tmp_path):
+    pairs = pairs_of(corpus["valid"])
+    book = openpyxl.Workbook()
+    for row in [("Deutsch", "Englisch"), *pairs]:
+        book.active.append(row)
+    book.save(tmp_path / "pairs.xlsx")
+    records = [{"translation": {"de": german, "en": english}} for german, english in pairs]
+    parquet.write_table(pyarrow.Table.from_pylist(records), tmp_path / "pairs.parquet")
+    write_table(tmp_path / "pairs.csv", [("de", "en"), *pairs])
+    words = ["translation", "--source-lang", "en", "--target-lang", "de", "--valid-size", 2, "--train-pairs"]
+    expected, *others = (
+        made(casctl, *words, tmp_path / f"pairs.{ending}", "--out", tmp_path / ending)["sha256"]
+        for ending in ("csv", "xlsx", "parquet")
+    )
+    assert others == [expected, expected]
+
+
+def test_files_that_are_named_for_the_opposite_direction_are_refused(casctl, corpus, tmp_path):
+    words = ["--train", *corpus["valid"], "--source-lang", "en", "--target-lang", "de", "--valid-size", 2]
+    assert "Put the source first" in casctl("preprocess", "translation", *words, "--out", tmp_path / "a", status=1).err
+
+
+def test_a_model_scores_each_row_of_an_array(lm_run):
+    model, texts = cas_lstm_plugins.load(lm_run), ["a dog", "the cat sleeps"]
+    assert model.score(pyarrow.table({"text": texts})) == model.score(texts)

@@ -33,6 +33,8 @@ PROSE = [
     "a , b\nc , d\n",
     "\tIndented once.\n\tIndented again.\n",
     "One\ttab here.\nNone here.\nNor here.\n",
+    "Ann &apos;s dog\nBen &apos;s cat\n",
+    "Yes, it rains.\nNo,it snows.\n",
     "x = 1;\ny = 2;\n",
     '{laughs} Yes.\n{"Really"} he wrote.\n',
     "[\nApplause\n]\n",

@@ -190,6 +190,14 @@ def test_stray_quotes_swallow_no_row(saved, delimiter, between, has_short_rows):
         assert "line 3: a cell begins with a quote" in str(error)
 
 
+@pytest.mark.parametrize(
+    "rows", ['text,label\n"a, b",x\n"Opens,x\ncloses",y', 'label,text\nx,"a, b"\ny,"Opens\nx,closes"']
+)
+def test_stray_quotes_are_found_beside_proper_ones(saved, rows):
+    with pytest.raises(UserError, match="line 3: a cell begins with a quote, and takes in"):
+        labelled(saved(rows))
+
+
 def test_paragraphs_in_a_cell_are_not_taken_for_rows(saved):
     rows = [("Dear Sir, hello\nit cost 1,200\nand, goodbye,\nAnn", "a"), ("nice,cheap\nwould return,yes\nok", "b")]
     assert labelled(saved(as_csv([("text", "label"), *rows]))) == rows
@@ -214,7 +222,7 @@ def test_a_spreadsheets_quotes_go_and_doubtful_ones_are_refused(saved):
     excel = 'id\ttext\n1\t"Yes, now"\n2\tLater\n3\t"No, never"\n4\t"Well, soon"\n'
     assert column(saved(excel), "text") == ["Yes, now", "Later", "No, never", "Well, soon"]
     assert column(saved('text\n"Yes, now"\n"two\nlines"\nLater\n'), "text") == ["Yes, now", "two lines", "Later"]
-    for doubtful in ('id\ttext\n1\t"Wait,"\n2\tLater\n', 'text\n"Opens\nnothing\ncloses"\n'):
+    for doubtful in ('id\ttext\n1\t"Wait,"\n2\t"No,"\n3\t"Yes,"\n', 'text\n"Opens\nnothing\ncloses"\n'):
         with pytest.raises(UserError, match="line 2: the quotes may be part of the text"):
             column(saved(doubtful), "text")
 

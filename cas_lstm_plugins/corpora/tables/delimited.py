@@ -8,7 +8,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from cas_lstm_plugins.corpora.tables.table import Missing, Row, Table, is_number, peek
+from cas_lstm_plugins.corpora.tables.table import SAMPLE_ROWS, Missing, Row, Table, is_number, peek
 from cas_lstm_plugins.corpora.text import MAX_LINE_BYTES
 from cas_lstm_plugins.errors import UserError
 
@@ -76,30 +76,38 @@ def _markdown_rows(lines: Iterable[str]) -> Iterator[Row]:
             yield Row(number, with_missing([cell.strip().replace("\\|", "|") for cell in cells]))
 
 
-def _holds_rows(cell: str, delimiter: str, width: int, only_quoted_cell: bool) -> bool:
-    """Two stray quotes make one cell of all the rows between them. Unlike prose, rows have no space after a comma."""
+def _holds_rows(cells: Sequence[str], column: int, delimiter: str, seen: set[tuple[int, str]], quoted: bool) -> bool:
+    """Two stray quotes make one cell of all the rows between them. Unlike prose, rows have no space after a comma.
+
+    `seen` has the first rows' cells by column, and `quoted` says whether any earlier cell was in quotes.
+    """
     separator = re.compile("\t" if delimiter == "\t" else rf"{re.escape(delimiter)}(?! |$|\d{{3}}\b)")
-    lines = [line for line in cell.split("\n") if line.strip()]
-    if only_quoted_cell and 2 * sum(bool(separator.search(line)) for line in lines) >= len(lines) > 1:
-        return True
-    between = lines[1:-1]
-    fit = all(line.count(delimiter) == width - 1 > 0 for line in between)
-    return len(between) > 1 and fit and (only_quoted_cell or all(map(separator.search, between)))
+    lines = [line for line in cells[column].split("\n") if line.strip()]
+    rows = list(map(separator.split, lines))
+    if len(rows) < 2:
+        return False
+    has_labels = seen & {*enumerate(rows[0][1:], column + 1), *enumerate(rows[-1][:-1][:column])}
+    fit = len(rows) > 3 and all(line.count(delimiter) == len(cells) - 1 > 0 for line in lines[1:-1])
+    are_separated = 2 * sum(len(row) > 1 for row in rows) >= len(rows)
+    # A program that quotes cells leaves no stray quote, so in its files it takes more to show one.
+    return bool(has_labels) or (fit and are_separated if quoted else fit or are_separated)
 
 
 def _quoted_rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:
     next_line = 1
-    has_quoted_cell = False
+    seen: set[tuple[int, str]] = set()
+    has_quotes = False
     try:
         for (line, cells), written in _csv_rows(lines, delimiter, strict=True):
             next_line = line + written.count("\n")
-            several_lines = (cell for cell in cells if "\n" in cell)
-            if any(_holds_rows(cell, delimiter, len(cells), not has_quoted_cell) for cell in several_lines):
+            spanning = range(len(cells)) if next_line > line + 1 else ()
+            if any(_holds_rows(cells, column, delimiter, seen, has_quotes) for column in spanning):
                 raise UserError(
                     f"{name}, line {line}: a cell begins with a quote, and takes in what look like rows of their own, "
                     f"down to line {next_line - 1}. {_QUOTING}"
                 )
-            has_quoted_cell = has_quoted_cell or written.startswith('"') or f'{delimiter}"' in written
+            has_quotes = has_quotes or written.startswith('"') or f'{delimiter}"' in written
+            seen.update(enumerate(cells) if line <= SAMPLE_ROWS else ())
             yield Row(line, with_missing(cells, written))
     except csv.Error:
         raise UserError(
@@ -122,6 +130,7 @@ def _has_csv_quotes(lines: Iterable[str], delimiter: str, name: str) -> bool:
         for cell in cells:
             kind = quotes.lastgroup if '"' in cell and (quotes := _QUOTES.fullmatch(cell)) else None
             kinds[kind] += 1
+            kinds["unlike speech"] += kind == "round" and not cell.endswith(',"')
             first_quoted = first_quoted or (number if kind else 0)
             if marks and (kind == "round" or not (kind or kinds["open"])):
                 marks = {mark for mark in marks if (mark in cell) == bool(kind)}
@@ -131,7 +140,7 @@ def _has_csv_quotes(lines: Iterable[str], delimiter: str, name: str) -> bool:
         return True
     is_csv = bool(are_needed and not kinds["open"] and not kinds["bare"])
     may_span_lines = widths == {1} and kinds["open"] and kinds["bare"] and marks
-    may_be_speech = widths != {1} and is_csv and not kinds["doubled"] and kinds["round"] < 3
+    may_be_speech = widths != {1} and is_csv and not kinds["doubled"] and kinds["unlike speech"] < 3
     if may_span_lines or may_be_speech:
         raise UserError(
             f"{name}, line {first_quoted}: the quotes may be part of the text, or may have been added when the file "

@@ -130,9 +130,8 @@ def open_table(path: Path, count_names: NameCounter, encoding: str = "utf-8", on
         table = open_table(Path("reviews.csv"), name_counter(["review"]))
         texts = [row.cells[0] for row in table.rows([table.find_column("review")]) if row.cells]
     """
-    return table_from_chunks(
-        *text.peek_chunks(path, tables=True), text.name_of(path), count_names, encoding, one_column
-    )
+    head, chunks = text.peek_chunks(path, tables=True)
+    return table_from_chunks(head, chunks, text.name_of(path), count_names, encoding, one_column)
 
 
 def _are_even(rows: Sequence[Row]) -> bool:
@@ -156,12 +155,11 @@ def _is_delimited(lines: Sequence[str], path: Path) -> bool:
         return True
     if not _are_even(rows[-max(2, len(rows) // 2) :]):  # below any titles
         return False
-    # Every line of prose may have one comma, but it stands before a space or inside a number.
+    # Every line of prose may have one comma, but it stands before a space or inside a number, and &apos; is no cell.
     mark = re.escape(delimiter)
-    separator = re.compile(rf"(?!(?<=\d){mark}\d|(?<={_UNSPACED}){mark}{_UNSPACED}){mark}\S")
-    if is_named or (
-        _are_even(rows) and sum(bool(separator.search(line)) for line in lines[1:]) >= 0.9 * len(lines[1:])
-    ):
+    separator = regex.compile(rf"(?!(?<=\d){mark}\d|(?<={_UNSPACED}){mark}{_UNSPACED}|(?<=&#?\w+);){mark}\S")
+    separated = sum(bool(separator.search(line)) for line in lines[1:])
+    if is_named or (_are_even(rows) and re.search(rf"{mark}\S", lines[0]) and separated >= 0.9 * len(lines[1:])):
         return True
     header = delimited.find_header(rows, count_names)
     return header is not None and count_names(header.cells) > 1 and _are_even(rows[rows.index(header) :])

@@ -89,8 +89,8 @@ def fasttext_table(lines: Iterable[str], name: str) -> Table:
     """Lines such as `__label__positive a fine film`, as the columns "text" and "label"."""
 
     def record(line: str) -> dict[str, object]:
-        labels = list(set(re.findall(FASTTEXT_LABEL, line)))
-        return {"text": re.sub(FASTTEXT_LABEL, "", line).strip(), "label": labels} if line.strip() else {}
+        parts = re.split(FASTTEXT_LABEL, line)
+        return {"text": "".join(parts[::2]).strip(), "label": list(set(parts[1::2]))} if line.strip() else {}
 
     return _record_table(map(record, lines), name)
 
@@ -174,9 +174,9 @@ def workbook_table(chunks: Iterable[bytes], name: str, count_names: NameCounter,
     if len(sheets) > 1:
         logger.info("%s: the table is in the sheet '%s', and the other sheets are left out.", name, best[0])
     by_line = dict(sheets[best[0]] if best else [])
-    width = max(map(len, by_line.values()), default=0)
+    width = max((n for cells in by_line.values() for n, cell in enumerate(cells, 1) if cell), default=0)
     every = (Row(line, by_line.get(line, [])) for line in range(1, max(by_line, default=0) + 1))
-    padded = (Row(line, with_missing(cells + [""] * (width - len(cells))) if cells else []) for line, cells in every)
+    padded = (Row(line, with_missing((cells + [""] * width)[:width]) if cells else []) for line, cells in every)
     return grid_table(padded, name, count_names, one_column)
 
 
