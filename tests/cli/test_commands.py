@@ -88,12 +88,18 @@ def test_evaluate_equals_the_sacrebleu_command(casctl, run, corpus, tmp_path):
 def test_an_export_finds_its_splits(casctl, run, data, tmp_path):
     casctl("export", run, "--out", tmp_path / "model")
     expected = casctl("evaluate", run).out
-    assert expected.startswith("test: 40 sentences") and casctl("evaluate", tmp_path / "model").out == expected
-    manifest = json.loads((tmp_path / "model/manifest.json").read_bytes())
-    manifest["data"]["path"] = str(tmp_path / "gone")
-    (tmp_path / "model/manifest.json").write_text(json.dumps(manifest))
-    assert "--data" in casctl("evaluate", tmp_path / "model", status=1).err
+    assert expected.startswith("test: 40 sentences")
     assert casctl("evaluate", tmp_path / "model", "--data", data).out == expected
+
+    def evaluate_with_path(path, status):
+        """Exports of version 0.1.0 hold the path of their data."""
+        manifest = json.loads((tmp_path / "model/manifest.json").read_bytes())
+        manifest["data"]["path"] = str(path)
+        (tmp_path / "model/manifest.json").write_text(json.dumps(manifest))
+        return casctl("evaluate", tmp_path / "model", status=status)
+
+    assert evaluate_with_path(data, 0).out == expected
+    assert "--data" in evaluate_with_path(tmp_path / "gone", 1).err
 
 
 def test_live_display(casctl, data, tmp_path, monkeypatch):
