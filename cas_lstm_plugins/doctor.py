@@ -18,8 +18,8 @@ from cas_lstm_plugins.plugin import calls
 if TYPE_CHECKING:
     import torch
 
+    from cas_lstm_plugins.ops.backends import SelfCheck
     from cas_lstm_plugins.ops.fast_paths import Comparison
-    from cas_lstm_plugins.ops.self_check import SelfCheck
 
 _Check = tuple[str, Callable[[], str]]  # a name, and a function that returns the detail or raises the fault
 _CPU_BACKENDS = ["numba", "torch", "reference"]
@@ -90,7 +90,7 @@ def _check_backend(backend: str, device: str) -> str:
 def _run_self_check(check: SelfCheck, backend: str, device: str) -> str:
     import torch
 
-    from cas_lstm_plugins.ops.self_check import fault
+    from cas_lstm_plugins.ops.backends import fault
 
     if cause := fault(check, backend, torch.device(device)):
         raise RuntimeError(f"{cause} A slower back end runs instead.")
@@ -99,8 +99,8 @@ def _run_self_check(check: SelfCheck, backend: str, device: str) -> str:
 
 def _check_fast_path(name: str, compare: Callable[[], Comparison]) -> str:
     """One case of it. Training decides for itself, at the model's own sizes."""
+    from cas_lstm_plugins.ops.backends import root_cause
     from cas_lstm_plugins.ops.fast_paths import disabled_paths
-    from cas_lstm_plugins.ops.self_check import root_cause
 
     if name in disabled_paths():
         return "turned off by CAS_DISABLE"
@@ -118,15 +118,15 @@ def _check_fast_path(name: str, compare: Callable[[], Comparison]) -> str:
 def _compare_persistent_scan(device: torch.device) -> Comparison:
     import torch
 
-    from cas_lstm_plugins.ops.recurrent.persistent.choice import Case
-    from cas_lstm_plugins.ops.recurrent.persistent.plan import LayerShape
+    from cas_lstm_plugins.ops.recurrent.triton_backend.persistent import Case
+    from cas_lstm_plugins.ops.recurrent.triton_backend.persistent_plan import LayerShape
 
     shape = LayerShape(inputs=48, hidden=64, gates=5, rounds=2, rank=8, capped=True, dtype=torch.float32, tf32=False)
     return Case(shape=shape, sequences=16, packed=False, fallback="triton", device=device).compare()
 
 
 def _compare_spread_stack(device: torch.device) -> Comparison:
-    from cas_lstm_plugins.ops.stack.triangular import SpreadCase
+    from cas_lstm_plugins.ops.stack.nondeterministic.triton_backend import SpreadCase
 
     return SpreadCase(states=3, symbols=3, steps=32, device=device).compare()
 
@@ -179,8 +179,8 @@ def _checks_on(device: str) -> Iterator[_Check]:
     import torch
 
     from cas_lstm_plugins.ops.backends import usable_backends
-    from cas_lstm_plugins.ops.recurrent.self_checks import cudnn_check, gate_check
-    from cas_lstm_plugins.ops.stack import choice
+    from cas_lstm_plugins.ops.recurrent.dispatch import cudnn_check, gate_check
+    from cas_lstm_plugins.ops.stack.dispatch import SUPERPOSITION, stack_check
 
     backends = usable_backends(torch.device(device))
     if device == "cpu":  # Triton's interpreter only if it is in use, and Numba even if it is broken
@@ -189,8 +189,8 @@ def _checks_on(device: str) -> Iterator[_Check]:
     self_checks = [] if device == "cpu" else [(cudnn_check(torch.float32), "cudnn")]
     if "triton" in backends:
         self_checks.append((gate_check(torch.float32), "triton"))
-        for shape in (choice.SUPERPOSITION, (3, 3, 21)):
-            self_checks += [(choice.check(shape, bounded), "triton") for bounded in (False, True)]
+        for shape in (SUPERPOSITION, (3, 3, 21)):
+            self_checks += [(stack_check(shape, bounded), "triton") for bounded in (False, True)]
     for check, backend in self_checks:
         yield f"{check.name}, {device}", functools.partial(_run_self_check, check, backend, device)
     for backend in backends:

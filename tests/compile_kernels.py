@@ -19,10 +19,11 @@ from triton.backends.compiler import GPUTarget
 
 from cas_lstm_plugins.ops import backends
 from cas_lstm_plugins.ops.launching import Kernel
-from cas_lstm_plugins.ops.recurrent.persistent.choice import Case
-from cas_lstm_plugins.ops.recurrent.persistent.plan import LayerShape
-from cas_lstm_plugins.ops.recurrent.self_checks import gate_check
-from cas_lstm_plugins.ops.stack import choice, triangular
+from cas_lstm_plugins.ops.recurrent.dispatch import gate_check
+from cas_lstm_plugins.ops.recurrent.triton_backend.persistent import Case
+from cas_lstm_plugins.ops.recurrent.triton_backend.persistent_plan import LayerShape
+from cas_lstm_plugins.ops.stack.dispatch import SUPERPOSITION, stack_check
+from cas_lstm_plugins.ops.stack.nondeterministic.triton_backend import SPREAD_STACK, SpreadCase
 
 CPU = torch.device("cpu")
 PROCESSORS = {80: 108, 90: 132}  # of an A100 and an H100
@@ -76,12 +77,12 @@ def run_layer(sizes, precision):
 
 
 def run_automaton(states, symbols):
-    triangular.SpreadCase(states, symbols, steps=4, device=CPU).check().outcome("spread", CPU)
+    SpreadCase(states, symbols, steps=4, device=CPU).check().outcome("spread", CPU)
 
 
 def run_every_kernel():
-    stack_checks = [choice.check(shape) for shape in (choice.SUPERPOSITION, (3, 3, 21), (1, 1, 3))]
-    stack_checks += [choice.check(shape, bounded=True) for shape in (choice.SUPERPOSITION, (3, 3, 21))]
+    stack_checks = [stack_check(shape) for shape in (SUPERPOSITION, (3, 3, 21), (1, 1, 3))]
+    stack_checks += [stack_check(shape, bounded=True) for shape in (SUPERPOSITION, (3, 3, 21))]
     for check in (gate_check(torch.float32), gate_check(torch.float64), *stack_checks):
         check.outcome("triton", CPU)
     run_layer((9, 20, 5, 3, 4, 2), "bfloat16")
@@ -115,7 +116,7 @@ def main():
     triton.runtime.driver.set_active(driver)
     Kernel.__call__ = compile_only
     backends.processors = lambda device: PROCESSORS[driver.capability]
-    triangular.SPREAD_STACK.approved = lambda case, compare: False  # nothing is launched, so nothing can be compared
+    SPREAD_STACK.approved = lambda case, compare: False  # nothing is launched, so nothing can be compared
     for name, workload in workloads(*sys.argv[1:]).items():
         for driver.capability in PROCESSORS:
             binaries.clear()

@@ -11,8 +11,8 @@ import traceback
 import torch
 from triton.runtime import interpreter
 
+from cas_lstm_plugins.ops.backends import root_cause
 from cas_lstm_plugins.ops.launching import Kernel
-from cas_lstm_plugins.ops.self_check import root_cause
 
 _MOST_POLLS = 5  # in a row by one program; every other program has had a turn after each
 

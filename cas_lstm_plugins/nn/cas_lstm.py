@@ -1,10 +1,15 @@
-"""The cell-aware stacked LSTM."""
+"""The cell-aware stacked LSTM (CAS-LSTM), whose upper layers also read the cell state of the layer below:
+
+    c = i * u + (1 - λ) * f * c_before + λ * g * c_below
+
+`step` in `ops/recurrent/reference.py` has all the equations, beside the code that computes them. `RecurrentLayer` in
+`layer.py` holds the parameters, and turns each variant of `lam` into 1 - λ and λ.
+"""
 
 import torch
 from torch import nn
 
-from cas_lstm_plugins.nn.conversion import convert_lstm
-from cas_lstm_plugins.nn.stacked_lstm import StackedLSTM
+from cas_lstm_plugins.nn.stacked_lstm import StackedLSTM, convert_lstm
 
 
 class CASLSTM(StackedLSTM):

@@ -1,12 +1,17 @@
-"""The Mogrifier LSTM."""
+"""The Mogrifier LSTM, whose input x and last output h take turns to gate each other before each step:
+
+    x = 2 sigmoid(Q h) * x,   then   h = 2 sigmoid(R x) * h,   and so on
+
+`mogrify` in `ops/recurrent/reference.py` has the full equations, beside the code that computes them. `RoundWeights` in
+`layer.py` holds each round's Q or R.
+"""
 
 import torch
 from torch import nn
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.nn.conversion import convert_lstm
-from cas_lstm_plugins.nn.rounds import Mogrification
-from cas_lstm_plugins.nn.stacked_lstm import StackedLSTM
+from cas_lstm_plugins.nn.layer import Mogrification
+from cas_lstm_plugins.nn.stacked_lstm import StackedLSTM, convert_lstm
 
 
 class MogrifierLSTM(StackedLSTM):

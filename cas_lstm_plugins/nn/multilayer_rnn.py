@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
-from cas_lstm_plugins.nn.layer import LAMBDA_NAMES, RecurrentLayer, check_lambda
-from cas_lstm_plugins.nn.rounds import NO_ROUNDS, Mogrification
+from cas_lstm_plugins.nn.layer import LAMBDA_NAMES, NO_ROUNDS, Mogrification, RecurrentLayer, check_lambda
 from cas_lstm_plugins.ops import recurrent
 from cas_lstm_plugins.ops.backends import BACKENDS
 from cas_lstm_plugins.ops.dropout import dropout

@@ -1,4 +1,12 @@
-"""A differentiable stack in place of self-attention."""
+"""Stack attention: a differentiable stack in place of a transformer's self-attention.
+
+    actions_t = W_a x_t      (through a softmax, for the superposition stack)
+    v_t = activation(W_v x_t)
+    y_t = W_y r_t            where r_t is the stack's reading after it has taken actions_t with the vector v_t
+
+The equations of r_t are beside the code that computes them, in `ops/stack/superposition/reference.py` and
+`ops/stack/nondeterministic/reference.py`.
+"""
 
 from collections.abc import Callable
 from typing import Any

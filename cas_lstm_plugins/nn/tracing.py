@@ -1,4 +1,4 @@
-"""The gates of a recurrent stack on one sequence, which the fast paths never hand out."""
+"""Records the gates of a multilayer RNN on one sequence, for pictures. The fast back ends never hand them out."""
 
 import functools
 from collections.abc import Sequence

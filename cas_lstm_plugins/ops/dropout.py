@@ -4,8 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cas_lstm_plugins.ops.library import NAMESPACE
-from cas_lstm_plugins.ops.modes import needs_builtin_ops, needs_custom_op
+from cas_lstm_plugins.ops.modes import NAMESPACE, needs_builtin_ops, needs_custom_op
 
 _LEVELS = 1 << 16  # each element is decided by 16 random bits
 

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
-from cas_lstm_plugins.ops.self_check import SelfCheck, isolated, root_cause
+from cas_lstm_plugins.ops.backends import SelfCheck, isolated, root_cause
 
 FAST_PATHS = ("persistent-scan", "spread-stack", "replay", "fused-optimizer")
 _NOISE_SHARE = 0.01

@@ -265,11 +265,10 @@ def test_the_length_limit_acts_inside_an_exported_program():
         program.module()(torch.randn(3, 8, 8))
 
 
-@pytest.mark.slow
 @every_case
 def test_onnx_runtime_agrees_at_the_exported_shape(case):
-    pytest.importorskip("onnxscript")
-    onnxruntime = pytest.importorskip("onnxruntime")
+    import onnxruntime
+
     module = case.build("auto").eval()
     program = torch.onnx.export(module, case.inputs(2, 3), verbose=False)
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())

@@ -134,7 +134,7 @@ def test_a_long_sequence_goes_in_chunks_to_the_same_result(kind, monkeypatch):
         return with_gradients(torch.cat(parts, dim=-1), inputs)
 
     at_once = run()
-    monkeypatch.setattr("cas_lstm_plugins.ops.stack.whole._CHUNK", 3)
+    monkeypatch.setattr("cas_lstm_plugins.ops.stack.sequence._CHUNK", 3)
     assert_same(run(), at_once)
 
 
@@ -293,7 +293,7 @@ def test_decoding_leaves_log_space_when_it_can(backend, monkeypatch):
     state = new_state(inputs, backend, 4)
     for step in range(16):
         if step == 12:
-            monkeypatch.setattr("cas_lstm_plugins.ops.stack.windowed_torch.LogWindowed.advance", None)
+            monkeypatch.setattr("cas_lstm_plugins.ops.stack.windowed.torch_backend.LogWindowed.advance", None)
         chunk = slice(step, step + 1)
         assert_same([state.advance(actions[:, chunk], values[:, chunk])[0]], [expected[:, chunk]])
     assert guard.counts["redone"] == 1

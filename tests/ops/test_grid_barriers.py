@@ -1,6 +1,5 @@
 """Kernels whose programs meet at barriers: the persistent scan and the spread stack, with several programs."""
 
-import importlib
 import sys
 
 import numpy as np
@@ -9,13 +8,15 @@ import torch
 
 from cas_lstm_plugins.ops import nondeterministic_stack
 from cas_lstm_plugins.ops.fast_paths import LaunchError
-from cas_lstm_plugins.ops.recurrent.persistent.choice import Case
-from cas_lstm_plugins.ops.recurrent.persistent.plan import LayerShape
+
+pytest.importorskip("triton")
+from cas_lstm_plugins.ops.recurrent.triton_backend import persistent_kernels
+from cas_lstm_plugins.ops.recurrent.triton_backend.persistent import Case
+from cas_lstm_plugins.ops.recurrent.triton_backend.persistent_plan import LayerShape
+from cas_lstm_plugins.ops.stack.nondeterministic import triton_backend
 
 pytestmark = [pytest.mark.short, pytest.mark.parametrize("backend", ["triton"])]
 CPU = torch.device("cpu")
-SCAN = "cas_lstm_plugins.ops.recurrent.persistent"
-STACK = "cas_lstm_plugins.ops.stack.nondeterministic_triton"
 
 
 def slow(*values):
@@ -33,17 +34,13 @@ def launches(device, monkeypatch, poisoned_buffers):
 
 
 @pytest.fixture
-def triangular(monkeypatch):
+def small_tiles(monkeypatch):
     """With small tiles, so that every program has some, and a cell changes hands between phases."""
-    from cas_lstm_plugins.ops.stack import nondeterministic_triton, triangular
-
-    constants = nondeterministic_triton.constants
-    monkeypatch.setattr(
-        nondeterministic_triton, "constants", lambda *sizes: constants(*sizes) | {"SPAN": 8, "ELEMENTS": 1}
-    )
-    triangular.SPREAD_STACK.reset()
-    yield triangular
-    triangular.SPREAD_STACK.reset()
+    constants = triton_backend.constants
+    monkeypatch.setattr(triton_backend, "constants", lambda *sizes: constants(*sizes) | {"SPAN": 8, "ELEMENTS": 1})
+    triton_backend.SPREAD_STACK.reset()
+    yield
+    triton_backend.SPREAD_STACK.reset()
 
 
 def scan_error(inputs=70, hidden=66, gates=5, rounds=3, sequences=6):
@@ -51,12 +48,12 @@ def scan_error(inputs=70, hidden=66, gates=5, rounds=3, sequences=6):
     return Case(shape, sequences, packed=True, fallback="triton", device=CPU).check().error("persistent", CPU)
 
 
-def stack_error(triangular, lengths=(4,), members=3):
+def stack_error(lengths=(4,), members=3):
     actions = torch.randn(len(lengths), lengths[0], 2, 2, 10, dtype=torch.float64, requires_grad=True)
     outcomes = []
     for chart in (
-        triangular.TriangularNondeterministic(members=members),
-        triangular.TriangularNondeterministic(members=1),
+        triton_backend.TritonNondeterministic(members=members),
+        triton_backend.TritonNondeterministic(members=1),
     ):
         weights = chart.advance(actions, lengths)
         outcomes.append(torch.cat([weights.flatten(), torch.autograd.grad(weights.sin().sum(), actions)[0].flatten()]))
@@ -99,13 +96,13 @@ def test_the_scan_agrees_with_the_loop(backend, launches, sizes):
     [("forward", 1), slow("forward", 0), slow("forward", 2), *(slow("backward", place) for place in range(3))],
 )
 def test_the_scan_needs_each_barrier(backend, launches, monkeypatch, kernel, place):
-    remove_barrier(monkeypatch, importlib.import_module(f"{SCAN}.{kernel}_triton"), "grid_barrier", kernel, place)
+    remove_barrier(monkeypatch, persistent_kernels, "grid_barrier", kernel, place)
     assert not scan_error() < 1e-3
 
 
 @pytest.mark.parametrize(("lengths", "members"), [((4,), 3), slow((11, 3), 2)])
-def test_the_spread_stack_agrees_with_one_program(backend, launches, triangular, lengths, members):
-    assert stack_error(triangular, lengths, members) < 1e-13
+def test_the_spread_stack_agrees_with_one_program(backend, launches, small_tiles, lengths, members):
+    assert stack_error(lengths, members) < 1e-13
     assert launches == [len(lengths) * members] * 2
 
 
@@ -113,22 +110,21 @@ def test_the_spread_stack_agrees_with_one_program(backend, launches, triangular,
     ("kernel", "place"),
     [("forward", 1), slow("forward", 0), slow("forward", 2), *(slow("backward", place) for place in range(3))],
 )
-def test_the_spread_stack_needs_each_barrier(backend, launches, triangular, monkeypatch, kernel, place):
-    remove_barrier(monkeypatch, importlib.import_module(STACK), "_team_barrier", kernel, place)
-    assert not stack_error(triangular, lengths=(5,), members=2) < 1e-9
+def test_the_spread_stack_needs_each_barrier(backend, launches, small_tiles, monkeypatch, kernel, place):
+    remove_barrier(monkeypatch, triton_backend, "_team_barrier", kernel, place)
+    assert not stack_error(lengths=(5,), members=2) < 1e-9
 
 
-def test_programs_that_would_hang_are_reported(backend, launches, triangular, monkeypatch):
-    kernels = importlib.import_module(STACK)
-    barrier = kernels.grid_barrier
-    monkeypatch.setattr(kernels, "grid_barrier", lambda arrivals, members: barrier(arrivals, members + 1))
+def test_programs_that_would_hang_are_reported(backend, launches, small_tiles, monkeypatch):
+    barrier = triton_backend.grid_barrier
+    monkeypatch.setattr(triton_backend, "grid_barrier", lambda arrivals, members: barrier(arrivals, members + 1))
     with pytest.raises(LaunchError, match="for ever"):
-        stack_error(triangular)
+        stack_error()
 
 
 @pytest.mark.parametrize("name", ["n003_q2g3_std1", slow("n008_q2g3_std20"), slow("n007_q2g2_std1")])
-def test_the_spread_stack_matches_the_authors_vectors(backend, shared, launches, triangular, monkeypatch, name):
-    monkeypatch.setattr(triangular, "_team_size", lambda actions, steps: 2)
+def test_the_spread_stack_matches_the_authors_vectors(backend, shared, launches, small_tiles, monkeypatch, name):
+    monkeypatch.setattr(triton_backend, "_team_size", lambda actions, steps: 2)
     arrays = {key: torch.tensor(array) for key, array in np.load(shared / "vectors" / f"dvpda_{name}.npz").items()}
     keys = ["actions", "log_pushed", "log_bottom"]
     actions, log_pushed, log_bottom = inputs = [arrays[key].double().requires_grad_() for key in keys]
@@ -140,13 +136,13 @@ def test_the_spread_stack_matches_the_authors_vectors(backend, shared, launches,
     assert launches
 
 
-def test_a_small_batch_is_spread_once_the_check_has_passed(backend, launches, triangular, monkeypatch, caplog):
+def test_a_small_batch_is_spread_once_the_check_has_passed(backend, launches, small_tiles, monkeypatch, caplog):
     monkeypatch.setattr("cas_lstm_plugins.ops.backends.processors", lambda device: 4)
     caplog.set_level("INFO")
 
     def programs(batch):
         launches.clear()
-        triangular.TriangularNondeterministic().advance(torch.randn(batch, 3, 1, 3, 7))
+        triton_backend.TritonNondeterministic().advance(torch.randn(batch, 3, 1, 3, 7))
         return list(launches)
 
     assert programs(1) == [4, 4, 4]  # the first two are the check's
@@ -158,7 +154,7 @@ def test_a_small_batch_is_spread_once_the_check_has_passed(backend, launches, tr
 
 
 @pytest.mark.parametrize("approved", [False, True], ids=["in the check", "later"])
-def test_a_stack_that_cannot_be_spread_takes_one_program(backend, triangular, monkeypatch, caplog, approved):
+def test_a_stack_that_cannot_be_spread_takes_one_program(backend, small_tiles, monkeypatch, caplog, approved):
     from cas_lstm_plugins.ops.fast_paths import Comparison
     from cas_lstm_plugins.ops.launching import Kernel
 
@@ -172,9 +168,9 @@ def test_a_stack_that_cannot_be_spread_takes_one_program(backend, triangular, mo
     monkeypatch.setattr(Kernel, "__call__", refuse_cooperative)
     monkeypatch.setattr("cas_lstm_plugins.ops.backends.processors", lambda device: 4)
     if approved:
-        monkeypatch.setattr(triangular.SpreadCase, "compare", lambda case: Comparison(error=0, tolerance=1))
+        monkeypatch.setattr(triton_backend.SpreadCase, "compare", lambda case: Comparison(error=0, tolerance=1))
     actions = torch.randn(1, 2, 1, 2, 5)
-    expected = triangular.TriangularNondeterministic(members=1).advance(actions)
+    expected = triton_backend.TritonNondeterministic(members=1).advance(actions)
     for _ in range(2):
-        assert torch.equal(triangular.TriangularNondeterministic().advance(actions), expected)
+        assert torch.equal(triton_backend.TritonNondeterministic().advance(actions), expected)
     assert len(caplog.records) == 1 and "too many blocks" in caplog.text

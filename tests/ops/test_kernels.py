@@ -13,12 +13,15 @@ from torch.utils.checkpoint import checkpoint
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.nn import CASLSTM
-from cas_lstm_plugins.ops import backends, nondeterministic_stack, self_check, superposition_stack
-from cas_lstm_plugins.ops.recurrent import cudnn
-from cas_lstm_plugins.ops.recurrent.persistent.choice import Case
-from cas_lstm_plugins.ops.recurrent.persistent.plan import LayerShape
-from cas_lstm_plugins.ops.recurrent.self_checks import gate_check
-from cas_lstm_plugins.ops.stack import StackState, choice, guard
+from cas_lstm_plugins.ops import backends, nondeterministic_stack, superposition_stack
+from cas_lstm_plugins.ops.recurrent import dispatch
+from cas_lstm_plugins.ops.recurrent.dispatch import gate_check
+from cas_lstm_plugins.ops.stack import StackState, guard
+from cas_lstm_plugins.ops.stack.dispatch import SUPERPOSITION, chart_class, stack_check
+
+pytest.importorskip("triton")
+from cas_lstm_plugins.ops.recurrent.triton_backend.persistent import Case
+from cas_lstm_plugins.ops.recurrent.triton_backend.persistent_plan import LayerShape
 
 pytestmark = [pytest.mark.short, pytest.mark.parametrize("backend", ["triton"]), pytest.mark.usefixtures("device")]
 
@@ -29,7 +32,8 @@ def kernels(pytestconfig):
     from cas_lstm_plugins.ops.launching import Kernel
 
     root = pytestconfig.rootpath
-    names = [".".join(path.relative_to(root).with_suffix("").parts) for path in root.glob("cas*/**/*_triton.py")]
+    files = [path.relative_to(root) for path in root.glob("cas*/**/*.py") if "@kernel(warps" in path.read_text("utf-8")]
+    names = [".".join(file.with_suffix("").parts).removesuffix(".__init__") for file in files]
     found = {f"{name}.{key}": value for name in names for key, value in vars(importlib.import_module(name)).items()}
     return {name: value for name, value in found.items() if isinstance(value, Kernel)}
 
@@ -45,10 +49,10 @@ def watch(device, monkeypatch):
 
 @pytest.fixture
 def unchecked():
-    for cached in (self_check.fault, self_check.passes):
+    for cached in (backends.fault, backends.passes):
         cached.cache_clear()
     yield
-    for cached in (self_check.fault, self_check.passes):
+    for cached in (backends.fault, backends.passes):
         cached.cache_clear()
 
 
@@ -67,7 +71,9 @@ def compile_kernels(pytestconfig, tmp_path):
 
 def test_every_kernel_compiles_once_for_each_gpu_dtype_and_automaton(backend, kernels, compile_kernels):
     compiled = collections.Counter((binary["kernel"], binary["gpu"]) for binary in compile_kernels())
-    variants = {name: 2 if "gates_triton" in name or "nondeterministic" in name else 1 for name in kernels}
+    variants = {
+        name: 2 if "recurrent.triton_backend._" in name or "nondeterministic" in name else 1 for name in kernels
+    }
     assert len(kernels) == 14
     assert compiled == {(name, gpu): variants[name] for name in kernels for gpu in ("sm_80", "sm_90")}
 
@@ -87,27 +93,28 @@ def test_no_registers_spill_at_the_papers_sizes(backend, compile_kernels, argume
 
 
 def test_no_kernel_races_or_strays(backend, kernels, watch, device, poisoned_buffers, monkeypatch):
-    for check in (gate_check(torch.float64), *map(choice.check, [choice.SUPERPOSITION, (3, 3, 21)])):
+    for check in (gate_check(torch.float64), *map(stack_check, [SUPERPOSITION, (3, 3, 21)])):
         assert check.error(backend, device) < 1e-12
-    for shape in (choice.SUPERPOSITION, (3, 3, 21)):
-        assert choice.check(shape, bounded=True).error(backend, device) < 1e-12
+    for shape in (SUPERPOSITION, (3, 3, 21)):
+        assert stack_check(shape, bounded=True).error(backend, device) < 1e-12
     with monkeypatch.context() as patch:  # the persistent scan with a GPU's tiles, all in one program
         patch.setattr(backends, "processors", lambda device: 132)
-        patch.setattr("cas_lstm_plugins.ops.recurrent.persistent.function.most_tiles", lambda plan, sequences: 1)
+        patch.setattr("cas_lstm_plugins.ops.recurrent.triton_backend.persistent.most_tiles", lambda plan, sequences: 1)
         for rounds in (0, 3):
             shape = LayerShape(5, 17, gates=5, rounds=rounds, rank=3, capped=True, dtype=torch.float32, tf32=False)
             case = Case(shape, sequences=4, packed=True, fallback=backend, device=device)
             assert case.check().error("persistent", device) < 1e-5
     assert watch.kernels == set(kernels.values())
-    for kind, shape in enumerate([(3,), (2, 9, 38)]):  # in pieces, and with many configurations
+    # In pieces, and with many configurations.
+    for kind, shape in [("superposition", (3,)), ("nondeterministic", (2, 9, 38))]:
         actions, results = torch.rand(2, 4, *shape, dtype=torch.float64, requires_grad=True), []
-        for chart in (choice._charts(name)[kind]() for name in (backend, "reference")):
+        for chart in (chart_class(kind, name)() for name in (backend, "reference")):
             loss = sum(chart.advance(piece).sin().sum() for piece in actions.split([2, 1, 1], dim=1))
             results.append((loss, *torch.autograd.grad(loss, actions)))
         torch.testing.assert_close(*results)
 
 
-@pytest.mark.parametrize("check", [gate_check(torch.float64), choice.check((3,)), choice.check((2, 2, 10))])
+@pytest.mark.parametrize("check", [gate_check(torch.float64), stack_check((3,)), stack_check((2, 2, 10))])
 def test_the_watch_sees_a_missing_barrier(backend, check, watch, device, monkeypatch):
     monkeypatch.setattr("triton.runtime.interpreter.InterpreterBuilder.create_barrier", lambda builder: None)
     with pytest.raises(Exception, match="no barrier"):
@@ -153,9 +160,9 @@ def test_nothing_is_made_on_the_default_device(backend, device):
 @pytest.mark.parametrize(("cell", "layers"), [("lstm", 3), ("cas", 0)])
 def test_layers_whose_cells_stay_put_fall_back_to_cudnn(backend, cell, layers, monkeypatch):
     monkeypatch.setenv("CAS_DISABLE", "persistent-scan")
-    model, calls, scan = CASLSTM(3, 4, 3, cell=cell, backend=backend), [], cudnn.scan
+    model, calls, scan = CASLSTM(3, 4, 3, cell=cell, backend=backend), [], dispatch.cudnn_scan
     model(torch.randn(2, 2, 3))  # the check
-    monkeypatch.setattr(cudnn, "scan", lambda *arguments: calls.append(1) or scan(*arguments))
+    monkeypatch.setattr(dispatch, "cudnn_scan", lambda *arguments: calls.append(1) or scan(*arguments))
     assert model(torch.randn(5, 2, 3))[1][1].isfinite().all() and len(calls) == layers
 
 
@@ -184,9 +191,9 @@ def test_a_faulty_kernel_is_dropped_or_if_forced_refused(backend, spoil, cause, 
     x = torch.rand(1, 2, 3)
     with pytest.raises(UserError, match=f"superposition stack .*{cause}"):
         superposition_stack(x, x, backend=backend)
-    error = self_check.SelfCheck.error  # what a GPU would be asked, this device answers
-    monkeypatch.setattr(self_check.SelfCheck, "error", lambda check, name, gpu: error(check, name, device))
-    gpu, check = torch.device("cuda", 0), choice.check(choice.SUPERPOSITION)
+    error = backends.SelfCheck.error  # what a GPU would be asked, this device answers
+    monkeypatch.setattr(backends.SelfCheck, "error", lambda check, name, gpu: error(check, name, device))
+    gpu, check = torch.device("cuda", 0), stack_check(SUPERPOSITION)
     assert [backends.choose_backend("auto", gpu, check) for _ in range(2)] == ["torch", "torch"]
     assert len(caplog.records) == 1 and "cuda:0" in caplog.text and "casctl doctor" in caplog.text
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cas_lstm_plugins.ops import library, nondeterministic_stack
+from cas_lstm_plugins.ops import modes, nondeterministic_stack
 from cas_lstm_plugins.ops.backends import BACKENDS
 from cas_lstm_plugins.ops.stack import guard
 
@@ -54,7 +54,7 @@ every_sample = pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
 
 
 def gradients(outputs, arguments):
-    inputs = [tensor for tensor in library._float_tensors(arguments) if tensor.requires_grad]
+    inputs = [tensor for tensor in modes._float_tensors(arguments) if tensor.requires_grad]
     return torch.autograd.grad(sum(output.sin().sum() for output in outputs), inputs, retain_graph=True)
 
 
@@ -79,7 +79,7 @@ def test_opcheck(sample, keep_graph, backend):
 @pytest.mark.parametrize("sample", [packed_scan_with_both_gates, SAMPLES["window"]])
 def test_opcheck_of_the_backward_operators(sample):
     operator, arguments = sample("auto")
-    arguments = library._map_arguments(lambda item: item.detach() if torch.is_tensor(item) else item, arguments)
+    arguments = modes._map_arguments(lambda item: item.detach() if torch.is_tensor(item) else item, arguments)
     *outputs, handle = operator(False, *arguments)
     backward = getattr(OPERATORS, f"{operator.overloadpacket.__name__}_backward").default
     torch.library.opcheck(backward, (handle, outputs, *arguments), test_utils=QUICK_CHECKS)
@@ -115,7 +115,7 @@ def square():
         calls.append(weakref.ref(x))
         return [x * x]
 
-    call = library.define_operator("test_square", "Tensor x", run, lambda x: [x.new_empty(x.shape)])
+    call = modes.define_operator("test_square", "Tensor x", run, lambda x: [x.new_empty(x.shape)])
     return call, calls
 
 

@@ -3,7 +3,8 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from cas_lstm_plugins.ops.linear import linear, products, stepwise_linear
+from cas_lstm_plugins.ops import linear as products
+from cas_lstm_plugins.ops.linear import linear, stepwise_linear
 
 
 def parameters(n_out, n_in, transposed=False):

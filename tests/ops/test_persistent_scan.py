@@ -13,8 +13,10 @@ from cas_lstm_plugins.nn import CASLSTM, MogrifierLSTM
 from cas_lstm_plugins.ops import recurrent
 from cas_lstm_plugins.ops.fast_paths import Comparison
 from cas_lstm_plugins.ops.recurrent import LayerWeights, Round
-from cas_lstm_plugins.ops.recurrent.persistent import choice, offsets
-from cas_lstm_plugins.ops.recurrent.persistent.plan import LayerShape, layer_shape, make_plan
+
+pytest.importorskip("triton")
+from cas_lstm_plugins.ops.recurrent.triton_backend import persistent
+from cas_lstm_plugins.ops.recurrent.triton_backend.persistent_plan import LayerShape, layer_shape, make_plan
 
 pytestmark = [pytest.mark.short, pytest.mark.parametrize("backend", ["triton"]), pytest.mark.usefixtures("device")]
 
@@ -22,15 +24,15 @@ pytestmark = [pytest.mark.short, pytest.mark.parametrize("backend", ["triton"]),
 @pytest.fixture(autouse=True)
 def _forget_verdicts(monkeypatch):
     monkeypatch.delenv("CAS_DISABLE", raising=False)
-    choice.PERSISTENT_SCAN.reset()
+    persistent.PERSISTENT_SCAN.reset()
     yield
-    choice.PERSISTENT_SCAN.reset()
+    persistent.PERSISTENT_SCAN.reset()
 
 
 @pytest.fixture
 def unchecked(monkeypatch):
     """The persistent scan runs with no first-use check, which could hide a fault by falling back."""
-    monkeypatch.setattr(choice.Case, "compare", lambda case: Comparison(error=0, tolerance=1))
+    monkeypatch.setattr(persistent.Case, "compare", lambda case: Comparison(error=0, tolerance=1))
 
 
 @pytest.fixture
@@ -157,7 +159,7 @@ def test_launches_do_not_grow_with_length(backend, unchecked, monkeypatch, make,
             (output.data if packed else output).sum().backward()
         return len(launches), operations.counts
 
-    offsets._recent.clear()
+    persistent._recent.clear()
     count(3)
     assert count(10) == count(70)
     assert len(launches) == 4
@@ -243,27 +245,27 @@ def test_a_fault_gives_one_warning_and_the_loop(backend, request, monkeypatch, c
 
 
 def test_offsets_that_a_graph_reads_outlive_the_cache(backend, device, unchecked, launched, monkeypatch):
-    monkeypatch.setattr(offsets, "_recent", {})
-    monkeypatch.setattr(offsets, "_captured", {})
+    monkeypatch.setattr(persistent, "_recent", {})
+    monkeypatch.setattr(persistent, "_captured", {})
     layer = RandomLayer([2, 1], 3, 4, 0, 0)
 
     def run_while_capturing():
         launched.clear()
         with monkeypatch.context() as patch:
-            patch.setattr(offsets, "is_capturing", lambda: True)
+            patch.setattr(persistent, "is_capturing", lambda: True)
             patch.setattr(torch, "tensor", None)  # a copy from the host
             layer.scan(backend, *layer.tensors)
         return launched == ["forward"]
 
     recurrent.stepper(layer.weights(*layer.tensors[4:]), 1, 1, backend)  # runs the loop's check
     assert not run_while_capturing()
-    seen = offsets.step_offsets([2, 1], device)
+    seen = persistent.step_offsets([2, 1], device)
     assert run_while_capturing()
     for rows in range(3, 300):
-        offsets.step_offsets([rows, 1], device)
-    assert len(offsets._recent) == 256
-    assert offsets.step_offsets([2, 1], device) is seen and seen.tolist() == [0, 2, 3]
+        persistent.step_offsets([rows, 1], device)
+    assert len(persistent._recent) == 256
+    assert persistent.step_offsets([2, 1], device) is seen and seen.tolist() == [0, 2, 3]
 
-    offsets._recent.clear()
+    persistent._recent.clear()
     layer = RandomLayer([2, 2], 3, 4, 0, 0)
-    assert run_while_capturing() and not offsets._recent
+    assert run_while_capturing() and not persistent._recent

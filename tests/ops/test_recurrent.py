@@ -84,10 +84,10 @@ def test_large_sizes(backend, d, monkeypatch):
     sizes = [31, 31, 17, 2, 1]
     tensors = draw(sizes, 63, d, True, torch.float32)
     if backend == "numba":  # one size for each of its loops
-        from cas_lstm_plugins.ops.recurrent import loop_numba
+        from cas_lstm_plugins.ops.recurrent import numba_backend
 
-        monkeypatch.setattr(loop_numba, "_MOST_READS", 1 << 21)
-        assert loop_numba.suits(compose(tensors[4].t(), tensors[5].t(), [], "zigzag", False)) == (d == 131)
+        monkeypatch.setattr(numba_backend, "_MOST_READS", 1 << 21)
+        assert numba_backend.suits_loop(compose(tensors[4].t(), tensors[5].t(), [], "zigzag", False)) == (d == 131)
     assert_matches_reference(scan, backend, sizes, tensors)
 
 

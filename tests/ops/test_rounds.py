@@ -49,8 +49,8 @@ def test_awkward_sizes(backend, variant, rank, m, d):
 
 @pytest.mark.parametrize("backend", ["numba"])
 def test_a_layer_too_large_for_the_compiled_loop(backend, monkeypatch):
-    monkeypatch.setattr("cas_lstm_plugins.ops.recurrent.loop_numba._MOST_READS", 1 << 21)
-    monkeypatch.setattr("cas_lstm_plugins.ops.recurrent.loop_numba.forward", None)
+    monkeypatch.setattr("cas_lstm_plugins.ops.recurrent.numba_backend._MOST_READS", 1 << 21)
+    monkeypatch.setattr("cas_lstm_plugins.ops.recurrent.numba_backend.loop_forward", None)
     case = RandomLayer([17, 17, 2], 520, 523, 3, 130, capped=False)
     case.check(case.scan, backend, torch.float32)
 

@@ -18,7 +18,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
 
-from cas_lstm_plugins.ops.jit.compiling import OPTIONS, Array
+from cas_lstm_plugins.ops.jit.compiling import Array, helper
 
 # The largest tile whose sums fit in registers: 32 of 16 floats with AVX-512, and 16 of 8 floats with AVX2.
 _WIDE = "+avx512f" in (numba.config.CPU_FEATURES or binding.get_host_cpu_features().flatten())
@@ -40,14 +40,14 @@ def pack_all(weights: Sequence[Tensor]) -> tuple[Array, Array]:
     return flat.numpy(), np.array(places, np.intp).reshape(-1, 3)
 
 
-@numba.njit(**OPTIONS)
+@helper
 def packed_at(flat: Array, places: Array, n: int) -> Array:
     """The panels of weight number `n` in the result of `pack_all`."""
     start, count, depth = places[n]
     return flat[start : start + count * depth * _PANEL].reshape(count, depth, _PANEL)
 
 
-@numba.njit(**OPTIONS)
+@helper
 def padded(columns: int) -> int:
     """The width that `matmul` writes for a weight with this many columns."""
     return columns + -columns % _PANEL
@@ -110,7 +110,7 @@ _two_rows = _tile(2)
 _one_row = _tile(1)
 
 
-@numba.njit(**OPTIONS)
+@helper
 def matmul(x: Array, panels: Array, out: Array, descending: bool) -> None:
     """out[:R, :N] = x [R, K] @ weight, for a packed weight [K, N] and `out` at least as wide as all panels.
 

@@ -2,6 +2,12 @@
 
 Shapes: B sequences, N = their total length, m input units, d hidden units. Rows are packed as in
 `torch.nn.utils.rnn.PackedSequence`: step after step, longest sequence first. States are at least float32.
+
+    reference       the equations of the CAS-LSTM and the Mogrifier, in plain PyTorch; start here
+    dispatch        which implementation runs a layer, and the operator that compilers see
+    fused           a layer as one autograd node, with a hand-written backward pass
+    program         the form of a step, the buffers and the kernels' signatures, which the fast back ends share
+    *_backend       the kernels of each back end
 """
 
 from collections.abc import Callable
@@ -15,15 +21,12 @@ from cas_lstm_plugins.ops.modes import is_eager, needs_builtin_ops, needs_custom
 from cas_lstm_plugins.ops.packing import BatchSizes, batch_size_list
 from cas_lstm_plugins.ops.precision import upcast
 from cas_lstm_plugins.ops.recurrent import reference
-from cas_lstm_plugins.ops.recurrent.dispatch import dispatch_scan
-from cas_lstm_plugins.ops.recurrent.fused_update import fused_update
-from cas_lstm_plugins.ops.recurrent.gates import gate_kernels
-from cas_lstm_plugins.ops.recurrent.operator import opaque_scan
-from cas_lstm_plugins.ops.recurrent.self_checks import gate_check
-from cas_lstm_plugins.ops.recurrent.weights import VARIANTS, LayerWeights, Round, State
+from cas_lstm_plugins.ops.recurrent.dispatch import dispatch_scan, gate_check, opaque_scan
+from cas_lstm_plugins.ops.recurrent.fused import fused_update
+from cas_lstm_plugins.ops.recurrent.program import gate_kernels
+from cas_lstm_plugins.ops.recurrent.reference import VARIANTS, LayerWeights, Round, State
 
 __all__ = ["VARIANTS", "LayerWeights", "Round", "State", "Step", "scan", "stepper"]
-
 Step = Callable[[Tensor, Tensor | None, State], State]
 
 

@@ -1,14 +1,24 @@
-"""The two stacks over whole, padded sequences."""
+"""The public functions that run a superposition or a nondeterministic stack over whole, padded sequences.
+
+Compilers and exports see both as one operator, `torch.ops.cas_lstm_plugins.stack`. The choice of back end, the length
+limit and the range guard all act inside it, on the data of each call.
+"""
 
 import numbers
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.ops.modes import needs_custom_op
-from cas_lstm_plugins.ops.stack.operator import opaque_stack
-from cas_lstm_plugins.ops.stack.whole import run_whole
+from cas_lstm_plugins.ops.modes import define_operator, needs_custom_op
+from cas_lstm_plugins.ops.stack.sequence import check_inputs, run_sequences, zero_results
+
+# Exported programs store their calls in this form, so it must stay compatible between releases.
+_SCHEMA = (
+    "Tensor actions, Tensor values, Tensor? bottom, Tensor? padding_mask, "
+    "bool return_weights, str backend, int? bound, int? length_limit"
+)
 
 
 def run_stack(
@@ -39,8 +49,8 @@ def run_stack(
     """
     arguments = (actions, values, bottom, padding_mask, return_weights, backend, bound, length_limit)
     if not needs_custom_op():
-        return run_whole(*arguments)
-    results = opaque_stack(*arguments)
+        return run_sequences(*arguments)
+    results = _operator(*arguments)
     return results[0], results[1] if return_weights else None
 
 
@@ -139,3 +149,29 @@ def nondeterministic_stack(
         actions, values, bottom, padding_mask=padding_mask, return_weights=return_weights, backend=backend, bound=window
     )
     return _result(parts, actions, values)
+
+
+def _as_list(readings: Tensor, weights: Tensor | None) -> list[Tensor]:
+    return [readings] if weights is None else [readings, weights]
+
+
+def _run(*arguments: Any) -> list[Tensor]:
+    return _as_list(*run_sequences(*arguments))
+
+
+def _fake(
+    actions: Tensor,
+    values: Tensor,
+    bottom: Tensor | None,
+    mask: Tensor | None,
+    weigh: bool,
+    backend: str,
+    bound: int | None,
+    length_limit: int | None,
+) -> list[Tensor]:
+    check_inputs(actions, values, bottom, mask)
+    return _as_list(*zero_results(actions, values, bottom, weigh, bound))
+
+
+# Takes the arguments of `run_sequences`, and returns [readings] or [readings, weights].
+_operator = define_operator("stack", _SCHEMA, _run, _fake)

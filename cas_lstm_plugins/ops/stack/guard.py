@@ -1,4 +1,4 @@
-"""Makes a rescaled chart as safe as log space.
+"""The range guard, which keeps the nondeterministic stack's rescaled chart as safe from underflow as log space.
 
 A rescaled float64 chart drops a run that falls some 700 nats behind the rest. That matters only if the run would
 later have caught up, which is ruled out in up to three stages:
@@ -24,14 +24,13 @@ import torch
 from torch import Tensor
 
 from cas_lstm_plugins.ops.stack.chart import Chart, Lengths
-from cas_lstm_plugins.ops.stack.dense import DenseNondeterministic
-from cas_lstm_plugins.ops.stack.semirings import LOG
+from cas_lstm_plugins.ops.stack.nondeterministic import LOG
+from cas_lstm_plugins.ops.stack.nondeterministic.torch_backend import TorchNondeterministic
 
 FLOOR = 1e-280  # far above all that one step can lose to underflow
 _SAFE_GROWTH = 580.0  # exp() of this, times the floor, is still negligible
 AGREEMENT = 1e-12
 _SAFE_VALUE = 1e25  # the first two stages, and float32 weights, can lose 1e-36 of the total weight
-
 # How many "sequences" this process has seen, and how many were "checked" (stage 2) and "redone" (stage 3).
 # Stage 2 is routine for a windowed stack, so those do not count as checked.
 counts: Counter[str] = Counter()
@@ -77,7 +76,7 @@ def defer(doubtful: Tensor, new_sequences: int = 0) -> bool:
     return True
 
 
-def huge_rows(values: Tensor) -> Tensor:
+def rows_needing_float64(values: Tensor) -> Tensor:
     """values [B, k, m] -> the rows [B] with a value so large that even the smallest weights matter."""
     if not values.numel():
         return values.new_zeros(len(values), dtype=torch.bool)
@@ -89,8 +88,8 @@ def _disagree(low: Tensor, high: Tensor) -> Tensor:
     return ~((high / low - 1).abs() < AGREEMENT).all(1)
 
 
-def vouch_for(make: Callable[[float], Any], actions: Tensor, scales: Tensor, growth: Tensor) -> bool:
-    """The first two stages, for a finished chart that read no huge values. If this is false, do not use its results.
+def no_underflow(make: Callable[[float], Any], actions: Tensor, scales: Tensor, growth: Tensor) -> bool:
+    """The first two stages, for a finished chart with no `rows_needing_float64`. If false, discard its results.
 
     Args:
         make: gives an empty chart with this floor.
@@ -110,17 +109,17 @@ def vouch_for(make: Callable[[float], Any], actions: Tensor, scales: Tensor, gro
     return True
 
 
-class Widening:
-    """For a chart that loses no run, and so needs only float64 weights for `huge_rows`. Called like `Guarded`."""
+class Float64Fallback:
+    """For a chart that loses no run: it only gives float64 weights once a row needs them. Called like `Guarded`."""
 
     def __init__(self, chart: Chart) -> None:
         self._chart = chart
         self._wide = False
         self.reorder = chart.reorder
 
-    def advance(self, actions: Tensor, lengths: Lengths, huge: Tensor) -> Tensor:
-        if not defer(huge):
-            self._wide = self._wide or bool(huge.any())
+    def advance(self, actions: Tensor, lengths: Lengths, needs_float64: Tensor) -> Tensor:
+        if not defer(needs_float64):
+            self._wide = self._wide or bool(needs_float64.any())
         return self._chart.advance(actions.double() if self._wide else actions, lengths)
 
 
@@ -188,11 +187,11 @@ class Guarded:
         self._fast = make(0.0)
         self._history = _History()
         self._ceiling = _Subset(lambda: make(FLOOR))
-        self._exact = _Subset(lambda: DenseNondeterministic(ring=LOG), torch.float64)
+        self._exact = _Subset(lambda: TorchNondeterministic(ring=LOG), torch.float64)
         self._growth: Tensor | None = None
 
-    def advance(self, actions: Tensor, lengths: Lengths, huge: Tensor) -> Tensor:
-        """Rows where `huge` [B] is true go to log space in any case, and with any such row the weights are float64.
+    def advance(self, actions: Tensor, lengths: Lengths, needs_float64: Tensor) -> Tensor:
+        """Rows where `needs_float64` [B] is true go to log space in any case, and make the weights float64.
 
         The actions are kept, so must not be changed.
         """
@@ -202,7 +201,7 @@ class Guarded:
         lost = self._exact.members
         weights = self._advance_fast(actions, lengths, lost)
         self._growth = self._fast.growth + (0 if self._growth is None else self._growth)
-        doubtful = huge | ~(self._growth < _SAFE_GROWTH)
+        doubtful = needs_float64 | ~(self._growth < _SAFE_GROWTH)
         if defer(doubtful, new_sequences):
             return weights
 
@@ -210,7 +209,7 @@ class Guarded:
         if self._ceiling.members is None and not doubtful.any():
             return weights
 
-        newly_lost = huge | self._disagreeing(doubtful, lengths)
+        newly_lost = needs_float64 | self._disagreeing(doubtful, lengths)
         if lost is not None:
             newly_lost &= ~lost
         if newly_lost.any():

@@ -1,4 +1,4 @@
-"""What one nondeterministic stack did: its expected actions, and its best run. For inspection, not for training."""
+"""The Viterbi run of a nondeterministic stack, and its expected actions. They are for inspection, not for training."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cas_lstm_plugins.ops.backends import asked_for, choose_backend
-from cas_lstm_plugins.ops.stack.banded import Columns, first_columns
-from cas_lstm_plugins.ops.stack.windowed_torch import LogWindowed
+from cas_lstm_plugins.ops.stack.windowed import Columns, first_columns
+from cas_lstm_plugins.ops.stack.windowed.torch_backend import LogWindowed
 
 
 class Move(NamedTuple):
@@ -86,7 +86,7 @@ def _best_chart(push: Tensor, replace: Tensor, pop: Tensor, window: int | None) 
 
 def _compiled_best_chart(push: Tensor, replace: Tensor, pop: Tensor, window: int | None) -> tuple[Tensor, Tensor]:
     """`_best_chart` on Numba."""
-    from cas_lstm_plugins.ops.stack.runs_numba import fill_best_chart
+    from cas_lstm_plugins.ops.stack.nondeterministic.numba_backend import fill_best_chart
 
     steps, states, symbols = push.shape[:3]
     pairs = states * symbols
