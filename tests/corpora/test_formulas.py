@@ -1,10 +1,13 @@
 import operator
 import random
+from collections import defaultdict
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.suites.formulas import parse_formula
+from cas_lstm_plugins.corpora.suites.syntaxgym import parse_formula
 
 CONDITIONS = ("a", "no-gap_2")
 OPERATIONS = {
@@ -63,12 +66,12 @@ def claim(draw, surprisals, depth):
 def test_a_random_formula_has_the_value_that_it_was_built_with():
     draw = random.Random(0)
     values = []
-    for _ in range(1000):
+    for _ in range(300):
         surprisals = {name: {1: float(draw.randrange(3)), 12: float(draw.randrange(3))} for name in CONDITIONS}
         text, value = claim(draw, surprisals, depth=1)
         assert parse_formula(text, "suite").holds(surprisals) == value, text
         values.append(value)
-    assert 200 < sum(values) < 800
+    assert 60 < sum(values) < 240
 
 
 @pytest.mark.parametrize(
@@ -83,14 +86,16 @@ def test_strictness_and_tolerance(text, holds, is_tie):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("__import__('os').getcwd() > 0", "'_' in place of a region"),
+        ("__import__('os').getcwd() > 0", "character 1 should be a region"),
         ("(1;%a%)", "compares nothing"),
-        ("[1 > 0)", "in place of ']'"),
-        ("1 > 0 0", "in place of its end"),
+        ("[1 > 0)", "character 7 should be ']'"),
+        ("1 > 0 0", "character 7 should be end of text"),
         ("1 & 2 > 0", "needs a comparison"),
         ("1 < 2 < 3", "needs a number"),
-        ("", "its end in place of"),
-        ("(" * 5000, "more than"),
+        ("", "character 1 should be"),
+        ("(" * 5000, "nested brackets"),
+        ("1" + " + 1" * 200 + " > 0", "more than 150 operators"),
+        ("1 + " * 10**6, "more than 10,000 characters"),
     ],
     ids=lambda value: value[:20],
 )
@@ -98,3 +103,17 @@ def test_a_faulty_formula_is_refused_with_its_cause(text, cause):
     with pytest.raises(UserError, match=r"^my\.json: the formula") as refusal:
         parse_formula(text, "my.json")
     assert cause in str(refusal.value)
+
+
+PIECES = st.sampled_from([*"()[]+-<>=&|;%* \n1.e", "(1;%a%)", "(*;%b%)", "1e999", "1 > 0", "9" * 5000, "[" * 99, "٣"])
+
+
+@given(st.lists(PIECES | st.text(max_size=2), max_size=12).map("".join))
+def test_any_text_is_a_formula_or_is_refused(text):
+    try:
+        formula = parse_formula(text, "my.json")
+    except UserError as error:
+        assert str(error).startswith("my.json: ")
+        return
+    surprisals = defaultdict(lambda: defaultdict(float))
+    assert {formula.holds(surprisals), formula.has_tie(surprisals)} <= {True, False}

@@ -3,6 +3,8 @@ import json
 import pickle
 from collections import Counter
 
+import openpyxl
+import pyarrow.parquet
 import pytest
 
 from cas_lstm_plugins import UserError
@@ -73,13 +75,29 @@ def test_the_published_forms(tmp_path):
     assert list(own.conditions["a"].items()) == [(1, "it"), (2, "runs")]
 
 
-def test_other_files_in_a_folder_are_left_out_with_a_warning(tmp_path, caplog):
-    (tmp_path / "data").mkdir()
-    written(tmp_path / "data/README.txt", "These are my pairs.\nThey are good.\n")
-    with pytest.raises(UserError, match=r"README\.txt is none of the known suites"):
+def test_every_suite_below_a_folder_is_read_and_every_other_file_is_named(tmp_path, caplog):
+    others = {
+        "README.txt": "Pairs.\n",
+        "b/notes.txt": 'Paare, "neu\n"a"b, c\n',
+        "b/times.csv": "id,ms\n1,2\n",
+        "x.R": "",
+    }
+    for name, text in {**others, ".git/HEAD": ""}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        written(tmp_path / name, text)
+    with pytest.raises(UserError, match=r"notes\.txt"):
         read(tmp_path)
-    written(tmp_path / "data/mine.tsv", "good\tbad\tphenomenon\na b\tb a\torder\n")
-    assert [item.phenomenon for item in read(tmp_path)] == ["order"] and "README.txt" in caplog.text
+
+    suites = ["a/x/pairs.tsv", "b/x/pairs.tsv", "b/twin.tsv", "b/twin.txt", "pairs.tsv", "pilot.tsv"]
+    for name in suites:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        written(tmp_path / name, "good\tbad\na b\tb a\n")
+    (tmp_path / "a/loop").symlink_to(tmp_path)
+    for columns in (PairColumns(), PairColumns(good="good", bad="bad")):
+        caplog.clear()
+        found = sorted(item.suite for item in read(tmp_path, columns=columns))
+        assert found == ["a/x/pairs", "b/x/pairs", "pairs", "pilot", "twin.tsv", "twin.txt"]
+        assert all(name in caplog.text for name in others) and "HEAD" not in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -147,3 +165,18 @@ def test_all_of_syntaxgym_parses(shared):
 def test_the_published_pairs_are_all_read(shared, name, suites, phenomena):
     items = read(shared / "data" / name)
     assert len({item.suite for item in items}) == suites and len({item.phenomenon for item in items}) == phenomena
+
+
+def test_markdown_workbooks_and_parquet_hold_pairs_too(tmp_path):
+    written(
+        tmp_path / "a.md", "| good | bad |\n|:---|---:|\n" + "".join(f"| {good} | {bad} |\n" for good, bad in PAIRS)
+    )
+    workbook = openpyxl.Workbook()
+    for row in [("good", "bad"), *PAIRS]:
+        workbook.active.append(row)
+    workbook.save(tmp_path / "b.xlsx")
+    records = [{"good": good, "bad": bad} for good, bad in PAIRS]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), tmp_path / "c.parquet")
+    written(tmp_path / "d.json", json.dumps(records, indent=1))
+    found = [(item.suite, item.good, item.bad) for item in read(tmp_path)]
+    assert found == [(name, *pair) for name in "abcd" for pair in PAIRS]

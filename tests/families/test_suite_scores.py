@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binomtest
 from untrained_lms import MODELS, TEXT, untrained
 
-from cas_lstm_plugins.corpora.suites.items import SYNTAXGYM, Item
+from cas_lstm_plugins.corpora.suites.benchmarks import SYNTAXGYM, Item
 from cas_lstm_plugins.families.lm.suite_metrics import Outcome, SuiteMetrics
 
 WORDS = sorted({word for line in TEXT for word in line.split()})

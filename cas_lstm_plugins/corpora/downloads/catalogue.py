@@ -7,7 +7,7 @@ from pathlib import Path
 from cas_lstm_plugins.corpora import verb_final
 from cas_lstm_plugins.corpora.downloads import conversions, stand_ins
 from cas_lstm_plugins.corpora.downloads.stand_ins import Size
-from cas_lstm_plugins.corpora.suites import names as suite_names
+from cas_lstm_plugins.corpora.suites import benchmarks
 
 
 @dataclass(frozen=True)
@@ -397,26 +397,26 @@ CORPORA: Mapping[str, Corpus] = {
     ),
     "blimp": Corpus(
         credit="BLiMP, by Warstadt, Parrish, Liu, Mohananey, Peng, Wang and Bowman (2020), under CC BY 4.0",
-        files=_suites(_BLIMP, suite_names.BLIMP, ".jsonl", lines=1000),
+        files=_suites(_BLIMP, benchmarks.BLIMP_SUITES, ".jsonl", lines=1000),
         stand_in=stand_ins.blimp,
     ),
     "syntaxgym": Corpus(
         credit="SyntaxGym's suites, by Hu, Gauthier, Qian, Wilcox and Levy (2020), under the MIT licence",
-        files=_suites(_SYNTAXGYM, suite_names.SYNTAXGYM, ".json"),
+        files=_suites(_SYNTAXGYM, benchmarks.SYNTAXGYM_SUITES, ".json"),
         stand_in=stand_ins.syntaxgym,
     ),
     "marvin-linzen": Corpus(
         credit="The minimal pairs of Marvin and Linzen (2018), under the MIT licence",
         files={
             f"{name}.tsv": File(_parts(f"{_MARVIN_LINZEN}/{name}.pickle"), copies=[f"{name}.tsv"])
-            for name in suite_names.MARVIN_LINZEN
+            for name in benchmarks.MARVIN_LINZEN_SUITES
         },
         stand_in=stand_ins.marvin_linzen,
         convert=conversions.unpickle_suites,
     ),
     "zorro": Corpus(
         credit="Zorro, by Huebner, Sulem, Fisher and Roth (2021), under the MIT licence",
-        files=_suites(_ZORRO, suite_names.ZORRO, ".txt", lines=4000),
+        files=_suites(_ZORRO, benchmarks.ZORRO_SUITES, ".txt", lines=4000),
         stand_in=stand_ins.zorro,
     ),
     "childes": Corpus(

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable
 
 from cas_lstm_plugins.corpora.labelled.example import Example, Labelled
+from cas_lstm_plugins.corpora.parse_trees import leaves_and_nodes, trees_in, unescaped
 from cas_lstm_plugins.errors import UserError
 
 BINARY_LABELS = {"0": "negative", "1": "negative", "3": "positive", "4": "positive"}
 _START = re.compile(r"\s*\([0-4] (\([0-4] .*|[^ ()]+\)\s*)")
-_TOKEN = re.compile(r"\([0-4] |[()]|[^ \t()]+")  # a no-break space stays inside its word
-_ESCAPES = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}", "\\/": "/", "\\*": "*"}
-_ESCAPE = re.compile("|".join(map(re.escape, _ESCAPES)))
+_LABELS = set("01234")
+_MAX_CHARACTERS = 100_000  # each word is stored again for every bracket round it
 
 
 def is_tree(line: str) -> bool:
@@ -18,34 +18,16 @@ def is_tree(line: str) -> bool:
     return bool(_START.fullmatch(line))
 
 
-def unescaped(text: str) -> str:
-    """Without the treebank's stand-ins for brackets and slashes, which new text would not have."""
-    return _ESCAPE.sub(lambda found: _ESCAPES[found[0]], text)
-
-
 def phrases(line: str, place: str) -> list[tuple[str, str]]:
     """Each node's text and label, the whole sentence last. `place` is for messages."""
-    malformed = UserError(f"{place}: not a tree such as (3 (2 It) (4 shines)). Put one whole tree on each line.")
-    words: list[str] = []
-    open_nodes: list[tuple[int, str]] = []  # the first word and the label of each
-    found: list[tuple[str, str]] = []
-    for token in _TOKEN.findall(line):
-        is_opening = token.startswith("(") and token != "("
-        is_after_root = found and not open_nodes
-        if is_after_root or token == "(" or not (is_opening or open_nodes):
-            raise malformed
-        if is_opening:
-            open_nodes.append((len(words), token[1]))
-        elif token == ")":
-            start, label = open_nodes.pop()
-            if start == len(words):
-                raise malformed
-            found.append((" ".join(words[start:]), label))
-        else:
-            words.append(unescaped(token))
-    if open_nodes or not found:
-        raise malformed
-    return found
+    trees = trees_in(line, place)
+    if len(line) > _MAX_CHARACTERS:
+        raise UserError(f"{place}: has more than {_MAX_CHARACTERS:,} characters. Put one sentence's tree on each line.")
+    words, nodes = leaves_and_nodes(trees[0]) if len(trees) == 1 else ([], [])
+    if not nodes or not all(node.label in _LABELS and node.tree for node in nodes):
+        raise UserError(f"{place}: not a tree such as (3 (2 It) (4 shines)). Put one whole tree on each line.")
+    words = list(map(unescaped, words))
+    return [(" ".join(words[node.start : node.end]), node.label) for node in nodes]
 
 
 def read_trees(lines: Iterable[str], name: str, binary: bool) -> Labelled:

@@ -5,12 +5,14 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from cas_lstm_plugins.corpora.segments import note_missing_header, one_line
-from cas_lstm_plugins.corpora.suites.items import BLIMP, MARVIN_LINZEN, TABLES, ZORRO, MinimalPair
+from cas_lstm_plugins.corpora.suites.benchmarks import BLIMP, MARVIN_LINZEN, TABLES, ZORRO, Item
 from cas_lstm_plugins.corpora.tables.names import name_key
-from cas_lstm_plugins.corpora.tables.opening import name_counter, table_from_lines
+from cas_lstm_plugins.corpora.tables.opening import name_counter, open_table, table_from_lines
 from cas_lstm_plugins.corpora.tables.table import Table
+from cas_lstm_plugins.corpora.text import name_of
 from cas_lstm_plugins.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -20,10 +22,19 @@ _GOOD_NAMES = ("sentencegood", "goodsentence", "good", "grammatical", "gram", "a
 _BAD_NAMES = ("sentencebad", "badsentence", "bad", "ungrammatical", "ungram", "unacceptable", "incorrect", "wrong")
 _SUITE_NAMES = ("suite", "paradigm")
 _PHENOMENON_NAMES = ("linguisticsterm", "phenomenon")
+_TOP_LINES = 5  # a header, and any titles above it
 _JUDGEMENT = re.compile(r"[*?#]+\s*")  # a linguist's mark before a bad sentence
 _BLIMP_KEYS = {"sentence_good", "sentence_bad", "UID", "linguistics_term"}
 _BLIMP_TERMS = {"s-selection": "argument_structure"}  # as the paper has it
 _ZORRO_PHENOMENON = re.compile(r"filler-gap|island-effects|[^-]+")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MinimalPair(Item):
+    """Is right if the good sentence is the likelier."""
+
+    good: str
+    bad: str
 
 
 class NotASuiteError(UserError):
@@ -49,7 +60,10 @@ def _named_column(table: Table, names: Sequence[str]) -> int | None:
 
 def _sentence_columns(table: Table, columns: PairColumns) -> tuple[int, int]:
     if columns.good and columns.bad:
-        good, bad = table.find_column(columns.good), table.find_column(columns.bad)
+        try:
+            good, bad = table.find_column(columns.good), table.find_column(columns.bad)
+        except UserError as error:
+            raise NotASuiteError(str(error)) from None
         if good == bad:
             raise UserError(f"--good-column and --bad-column are both {table.column_title(good)}. Give two columns.")
         return good, bad
@@ -69,10 +83,27 @@ def _warn_of_bare_words(table: Table, column: int) -> None:
         logger.warning("%s has single words for sentences, and they get no context. Give whole sentences.", table.name)
 
 
-def read_table(lines: Sequence[str], name: str, default_suite: str, columns: PairColumns) -> Iterator[MinimalPair]:
-    """The pairs in CSV, TSV or JSON lines, BLiMP's included. Further columns may name the suite and phenomenon."""
-    known = (*_GOOD_NAMES, *_BAD_NAMES, *_SUITE_NAMES, *_PHENOMENON_NAMES, columns.good, columns.bad)
-    table = table_from_lines(lines, name, name_counter(known))
+def open_pairs(path: Path, lines: Sequence[str] | None, columns: PairColumns) -> Table:
+    """The table in a file, whose `lines` have been read if it is text."""
+    count_names = name_counter(
+        (*_GOOD_NAMES, *_BAD_NAMES, *_SUITE_NAMES, *_PHENOMENON_NAMES, columns.good, columns.bad)
+    )
+    if lines is None:
+        return open_table(path, count_names)
+    try:
+        return table_from_lines(lines, name_of(path), count_names)
+    except UserError as error:
+        # Prose or a log need not be a good table. A file whose top names the sentences' columns must be.
+        top = name_key(" ".join(lines[:_TOP_LINES]))
+        wanted = [[columns.good], [columns.bad]] if columns.good and columns.bad else [_GOOD_NAMES, _BAD_NAMES]
+        if all(any(name.isdecimal() or name_key(name) in top for name in names) for names in wanted):
+            raise
+        raise NotASuiteError(str(error)) from None
+
+
+def read_table(table: Table, default_suite: str, columns: PairColumns) -> Iterator[MinimalPair]:
+    """The pairs in a table, BLiMP's included. Further columns may name the suite and phenomenon."""
+    name = table.name
     if not table.width:
         return
     is_blimp = set(table.header) >= _BLIMP_KEYS

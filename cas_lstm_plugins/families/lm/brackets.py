@@ -1,5 +1,6 @@
 """Trees as sets of spans: from a stack's actions, to text, and against gold trees."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,8 +10,6 @@ from cas_lstm_plugins.corpora.parse_trees import ParseTree, Span
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.inference.metrics import Metrics, Summary, Table
 from cas_lstm_plugins.records import optional
-
-_PUNCTUATION_TAGS = {",", ".", ":", "``", "''", "-LRB-", "-RRB-", "HYPH", "$", "#"}
 
 
 def spans_from_actions(actions: Sequence[str], ends: Sequence[int]) -> set[Span]:
@@ -103,11 +102,9 @@ class ParseMetrics(Metrics):
         return [f"{source}: {self.sentences:,} sentences of two words or more, without punctuation", table]
 
 
-def _scored_spans(spans: Iterable[Span], tags: Sequence[str]) -> tuple[set[Span], int]:
+def _scored_spans(spans: Iterable[Span], punctuation: Sequence[bool]) -> tuple[set[Span], int]:
     """The spans that count, over the words that are not punctuation, and the number of those words."""
-    before = [0]
-    for tag in tags:
-        before.append(before[-1] + (tag not in _PUNCTUATION_TAGS))
+    before = list(itertools.accumulate((not is_mark for is_mark in punctuation), initial=0))
     length = before[-1]
     moved = ((before[start], before[end]) for start, end in spans)
     return {(start, end) for start, end in moved if 1 < end - start < length}, length
@@ -128,9 +125,10 @@ def bracket_f1(predicted: Sequence[set[Span]], gold: Sequence[ParseTree]) -> Par
     """`predicted` has each tree's spans, over all of its words."""
     ours, left, right = [], [], []
     for spans, tree in zip(predicted, gold, strict=True):
-        gold_spans, length = _scored_spans(tree.spans, tree.tags)
+        punctuation = tree.punctuation()
+        gold_spans, length = _scored_spans(tree.spans, punctuation)
         if length > 1:
-            ours.append((_scored_spans(spans, tree.tags)[0], gold_spans))
+            ours.append((_scored_spans(spans, punctuation)[0], gold_spans))
             left.append(({(0, end) for end in range(2, length)}, gold_spans))
             right.append(({(start, length) for start in range(1, length - 1)}, gold_spans))
     if not ours:

@@ -16,7 +16,7 @@ from cas_lstm_plugins.corpora.lines import LineWarnings, checked_lines, chunks
 from cas_lstm_plugins.corpora.parse_trees import read_trees
 from cas_lstm_plugins.corpora.streams import Tokens
 from cas_lstm_plugins.corpora.subwords import EOS, UNK
-from cas_lstm_plugins.corpora.suites.items import Item
+from cas_lstm_plugins.corpora.suites.benchmarks import Item
 from cas_lstm_plugins.corpora.suites.pairs import PairColumns
 from cas_lstm_plugins.corpora.suites.reading import all_items, read_suites
 from cas_lstm_plugins.corpora.units import Vocabulary, prepare

@@ -19,6 +19,7 @@ from cas_lstm_plugins.inference.words import WordLine, WordReader, warning_of_un
 from cas_lstm_plugins.ops.stack.viterbi import best_run
 
 _SUPERPOSITION_ACTIONS = ("push", "pop", "no-op")
+_QUOTES = {"``": '"', "''": '"'}
 
 
 def _chosen_actions(scores: Tensor, window: int | None) -> list[str]:
@@ -61,7 +62,8 @@ class Parser:
     def _as_text(self, words: Sequence[str]) -> str:
         """A model that was trained on a treebank's words keeps their escapes. Each must stay one word."""
         known = self._pieces
-        return " ".join("_".join(split_words(word if word in known else unescaped(word))) or "_" for word in words)
+        plain = (word if word in known else _QUOTES.get(word, unescaped(word)) for word in words)
+        return " ".join("_".join(split_words(word)) or "_" for word in plain)
 
     def _spans(self, lines: Sequence[WordLine]) -> list[set[Span]]:
         lengths = [len(line.tokens) for line in lines]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
-from cas_lstm_plugins.corpora.suites.items import SYNTAXGYM, Item
+from cas_lstm_plugins.corpora.suites.benchmarks import SYNTAXGYM, Item
 from cas_lstm_plugins.corpora.suites.syntaxgym import UNSCORED
 from cas_lstm_plugins.inference.metrics import Metrics, Summary, Table
 from cas_lstm_plugins.inference.words import MOST_UNKNOWN, UNKNOWN_WORDS_REMEDY

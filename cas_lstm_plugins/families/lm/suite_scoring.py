@@ -9,7 +9,9 @@ from typing import Any
 
 from cas_lstm_plugins.corpora.lines import chunks
 from cas_lstm_plugins.corpora.subwords import split_words
-from cas_lstm_plugins.corpora.suites.items import Item, MinimalPair, RegionItem, Regions
+from cas_lstm_plugins.corpora.suites.benchmarks import Item
+from cas_lstm_plugins.corpora.suites.pairs import MinimalPair
+from cas_lstm_plugins.corpora.suites.syntaxgym import RegionItem, Regions
 from cas_lstm_plugins.families.base import Announce
 from cas_lstm_plugins.families.lm.scorer import TokenScorer, warm_start
 from cas_lstm_plugins.families.lm.suite_metrics import Outcome, SuiteMetrics

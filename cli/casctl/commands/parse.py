@@ -71,7 +71,7 @@ def _save_f1(context: Context, path: Path, trees: Sequence[ParseTree], gold: Pat
         context,
         _with_stacks(probing.open_runs(context, [path])),
         lambda model: _parser(context, model).against_gold(trees, name_of(gold))[0],
-        contents=repr([(tree.words, tree.tags, sorted(tree.spans)) for tree in trees]),
+        contents=repr([(tree.words, tree.punctuation(), sorted(tree.spans)) for tree in trees]),
         partial=partial_reasons([gold]),
         method_options=("layer", "head"),
     )

@@ -1,4 +1,12 @@
-"""The names of the published test suites for syntax."""
+"""The published benchmarks with the names of their suites, and what the items of any suite have in common."""
+
+from dataclasses import dataclass
+
+BLIMP = "BLiMP"
+SYNTAXGYM = "SyntaxGym"
+MARVIN_LINZEN = "Marvin and Linzen"
+ZORRO = "Zorro"
+TABLES = "Tables"
 
 _BLIMP = """
     adjunct_island anaphor_gender_agreement anaphor_number_agreement animate_subject_passive animate_subject_trans
@@ -47,7 +55,17 @@ _ZORRO = """
     quantifiers-superlative
 """
 
-BLIMP = _BLIMP.split()
-SYNTAXGYM = _SYNTAXGYM.split()
-MARVIN_LINZEN = _MARVIN_LINZEN.split()
-ZORRO = _ZORRO.split()
+BLIMP_SUITES = _BLIMP.split()
+SYNTAXGYM_SUITES = _SYNTAXGYM.split()
+MARVIN_LINZEN_SUITES = _MARVIN_LINZEN.split()
+ZORRO_SUITES = _ZORRO.split()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Item:
+    """One thing that a model gets right or wrong."""
+
+    benchmark: str
+    suite: str
+    phenomenon: str
+    place: str  # the file, and the line or item, for messages
