@@ -10,19 +10,20 @@ import tempfile
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
+from typing import cast
 
 from lxml import etree
 
 from cas_lstm_plugins.corpora.tables.delimited import NameCounter, find_header, grid_table, with_missing
 from cas_lstm_plugins.corpora.tables.names import LABEL_PREFIX, language_tag
-from cas_lstm_plugins.corpora.tables.table import ABSENT, SAMPLE_ROWS, SEVERAL, Row, Table, peek
+from cas_lstm_plugins.corpora.tables.table import ABSENT, SEVERAL, Row, Table, peek
 from cas_lstm_plugins.corpora.text import MAX_LINE_BYTES, PARQUET, WORKBOOK, codec_name
 from cas_lstm_plugins.errors import UserError
 
 logger = logging.getLogger(__name__)
 
 FASTTEXT_LABEL = rf"(?<!\S){LABEL_PREFIX}([^\s,;]+)(?!\S)"  # anywhere in the line, as fastText has it
-MAX_WHOLE_BYTES = 1_000_000_000  # of a JSON array or an unpacked workbook, which are read into memory
+MAX_WHOLE_BYTES = 1_000_000_000  # of a JSON array, or of an unpacked workbook, whose texts are held in memory
 _MOST_SHEET_ROWS = 1 << 20  # Excel's own limit
 _SAMPLE_UNITS = 5000  # a memory may be sorted by language, so its columns take more rows to show
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
@@ -50,7 +51,7 @@ def _row(line: int, values: Iterable[object], name: str) -> Row:
 
 
 def _flattened(record: Mapping[str, object]) -> dict[str, object]:
-    flat = {}
+    flat: dict[str, object] = {}
     for key, value in record.items():
         flat |= {f"{key}.{inner}": cell for inner, cell in value.items()} if isinstance(value, dict) else {key: value}
     return flat
@@ -143,40 +144,43 @@ def parquet_table(chunks: Iterable[bytes], name: str) -> Table:
     return _record_table(records(), name)
 
 
-def _sheets(chunks: Iterable[bytes], name: str) -> dict[str, list[Row]]:
-    """The rows that are not blank of each visible sheet. A formula gives the value that was saved with it."""
-    import openpyxl
+def _sheet_rows(values: Iterable[Iterable[object]], name: str) -> Iterator[Row]:
+    """A sheet's rows, down to the last that is not blank. Formatting often goes on below that."""
     from openpyxl.utils.escape import unescape
 
-    file = io.BytesIO(_whole(chunks, name))
-    sheets: dict[str, list[Row]] = {}
-    with _read_by_library(name, WORKBOOK), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # openpyxl's, of styles and extensions
-        _refuse_size(sum(member.file_size for member in zipfile.ZipFile(file).infolist()), name)
-        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-            sheet.reset_dimensions()  # some programs state them wrongly
-            rows = sheet.iter_rows(max_row=_MOST_SHEET_ROWS, values_only=True) if sheet.sheet_state == "visible" else []
-            for line, values in enumerate(rows, 1):
-                row = _row(line, (unescape(value) if isinstance(value, str) else value for value in values), name)
-                if row.filled:
-                    sheets.setdefault(sheet.title, []).append(row)
-    return sheets
+    last = 0
+    with _read_by_library(name, WORKBOOK):
+        for line, own in enumerate(values, 1):
+            row = _row(line, (unescape(value) if isinstance(value, str) else value for value in own), name)
+            if row.filled:
+                yield from (Row(blank, []) for blank in range(last + 1, line))
+                yield row
+                last = line
 
 
 def workbook_table(chunks: Iterable[bytes], name: str, count_names: NameCounter, one_column: bool) -> Table:
-    """The sheet whose header has the most names that are known. The arguments are those of `opening.open_table`."""
-    sheets = _sheets(chunks, name)
-    headers = {title: find_header(rows[:SAMPLE_ROWS], count_names) for title, rows in sheets.items()}
-    names = {title: count_names(header.cells) if header else 0 for title, header in headers.items()}
-    best = [title for title in sheets if names[title] == max(names.values())]
-    if len(best) > 1:
-        raise UserError(f"{name} has tables in the sheets '{best[0]}' and '{best[1]}'. Save each as a file of its own.")
-    if len(sheets) > 1:
-        logger.info("%s: the table is in the sheet '%s', and the other sheets are left out.", name, best[0])
-    by_line = dict(sheets[best[0]] if best else [])
-    width = max((n for cells in by_line.values() for n, cell in enumerate(cells, 1) if cell), default=0)
-    every = (Row(line, by_line.get(line, [])) for line in range(1, max(by_line, default=0) + 1))
-    padded = (Row(line, with_missing((cells + [""] * width)[:width]) if cells else []) for line, cells in every)
+    """The visible sheet whose header has the most known names. A formula gives the value that was saved with it."""
+    import openpyxl
+
+    warnings.filterwarnings("ignore", module="openpyxl")  # of styles and extensions that it does not know
+    file = io.BytesIO(_whole(chunks, name))
+    tables = []
+    with _read_by_library(name, WORKBOOK):
+        _refuse_size(sum(member.file_size for member in zipfile.ZipFile(file).infolist()), name)
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+            sheet.reset_dimensions()  # some programs state them wrongly
+            values = sheet.iter_rows(max_row=_MOST_SHEET_ROWS, values_only=True)
+            sample, rows = peek(_sheet_rows(values, name), lambda row: row.filled)
+            if sample and sheet.sheet_state == "visible":
+                header = find_header(sample, count_names)
+                tables.append((count_names(header.cells) if header else 0, sheet.title, sample, rows))
+    (names, title, sample, rows), *others = sorted(tables, key=lambda own: -own[0]) or [(0, "", [], iter([]))]
+    if others and others[0][0] == names:
+        raise UserError(f"{name} has tables in the sheets '{title}' and '{others[0][1]}'. Save each as its own file.")
+    if others:
+        logger.info("%s: the table is in the sheet '%s', and the other sheets are left out.", name, title)
+    width = max((count for row in sample for count, cell in enumerate(row.cells, 1) if cell), default=0)
+    padded = (Row(line, with_missing((cells + [""] * width)[:width])) for line, cells in rows)
     return grid_table(padded, name, count_names, one_column)
 
 
@@ -188,7 +192,7 @@ def _xml_elements(chunks: Iterable[bytes], name: str, encoding: str) -> Iterator
         parser = etree.XMLPullParser(tag=tags, encoding=given, resolve_entities=False, remove_comments=True)
         for chunk in chunks:
             parser.feed(chunk)
-            for _, element in parser.read_events():
+            for _, element in cast(Iterable[tuple[str, etree._Element]], parser.read_events()):
                 yield element
                 element.clear()  # or the parser would keep the whole tree
                 while (parent := element.getparent()) is not None and element.getprevious() is not None:
@@ -231,7 +235,7 @@ class TmxTable(Table):
 
     def __init__(self, chunks: Iterable[bytes], name: str, encoding: str) -> None:
         elements = _xml_elements(chunks, name, encoding)
-        every = ((own.sourceline or 0, _unit_texts(own, name), own.get("srclang", "")) for own in elements)
+        every = ((cast(int, own.sourceline), _unit_texts(own, name), own.get("srclang", "")) for own in elements)
         first = list(itertools.islice(every, _SAMPLE_UNITS))
         source = language_tag(first[0][2] if first else "")
         codes = list(dict.fromkeys(code for _, texts, _ in first for code in texts))
