@@ -1,20 +1,23 @@
 """Stimuli from a table: a sentence, a phrase or a word in each row, perhaps in stories, with columns to carry along."""
 
+# ruff: noqa: RUF001 (quotation marks are the subject here)
+
+import dataclasses
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import regex
 
+from cas_lstm_plugins.corpora.scripts import UNSPACED_LETTER
 from cas_lstm_plugins.corpora.segments import note_missing_header, one_line
 from cas_lstm_plugins.corpora.splitting import split_sentences
 from cas_lstm_plugins.corpora.subwords import split_words, tidy
 from cas_lstm_plugins.corpora.tables.names import TEXT_NAMES, name_key
 from cas_lstm_plugins.corpora.tables.opening import name_counter, open_table
 from cas_lstm_plugins.corpora.tables.table import Table
-from cas_lstm_plugins.corpora.word_forms import is_abbreviation
 from cas_lstm_plugins.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -23,6 +26,24 @@ _TEXT_NAMES = (*TEXT_NAMES, "word")
 _FEWEST_ROWS_TO_WARN = 10
 _NEARLY_ALL = 0.9
 _FINAL_MARK = regex.compile(r"[\p{Sentence_Terminal}\u2026]\p{Sentence_Break=Close}*$")
+
+# The kinds of joint between two rows, where ordinary text has no space. Each mark in _SOMETIMES_SPACED is a kind too.
+PUNCTUATION = "punctuation"
+_SCRIPT = "words of a script without spaces"
+_SOMETIMES_SPACED = "?!:;%«»"  # as in French
+_OPENING = regex.compile(r"[\p{Ps}¿¡$£]+")
+_CLOSING = regex.compile(r"(?:(?![\p{Ps}\p{Pd}¿¡&@#*/\\§•_])\p{P})+")
+_ENCLITIC = regex.compile(  # English, French, and Turkish case endings after a name
+    r"(?:n['’]t|['’](?:s|re|ve|ll|d|m)|(?:-t)?-(?:je|tu|ils?|elles?|on|[nv]ous|ce|moi|toi|l[aeà]|les|lui|leur|ci|y|en)"
+    r"|['’](?:n?[dt][ae]n?|y?[aeıiuü]|n?[ıiuü]n|y?l[ae]))\p{P}*",
+    regex.IGNORECASE,
+)
+_PROCLITIC = regex.compile(  # French and Italian; the next row's first letter is included
+    r"\p{P}*(?:[cdjlmnst]|\w*qu|un|(?:a|da|de|ne|su|que)ll)['’] [aeiouyhàâéèêîôœ]", regex.IGNORECASE
+)
+_UNSPACED = regex.compile(rf"{UNSPACED_LETTER}|[\u3001-\u303f\uff01-\uff65]")  # with their punctuation
+_QUOTE = regex.compile(r"""``|''|["“”„«»‹›'‘’‚`]""")
+_QUOTE_FAMILIES = (('"', "“", "”", "„", "``", "''"), ("«", "»"), ("‹", "›"), ("'", "‘", "’", "‚", "`"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +55,8 @@ class Stimulus:
     text: str
     story: tuple[str, ...] = ()
     kept: Sequence[str] = ()  # the cells to carry along
+    sentence: int | None = None  # in its story, from 1
+    joint: str | None = None  # of what kind, if ordinary text has no space between it and the row before
 
 
 Passage = list[Stimulus]  # what a model reads as one line
@@ -48,27 +71,109 @@ def _text_column(table: Table, given: str | None) -> int:
     return usual[0]
 
 
+def joined_words(passage: Passage, is_joined: Callable[[str], bool]) -> list[list[str]]:
+    """What stands between the spaces of a passage, in parts: one for each row that it comes from.
+
+    Example:
+        The rows "It", "is", "n't" and "." give `[["It"], ["is", "n't", "."]]`, if every kind of joint `is_joined`.
+    """
+    words: list[list[str]] = []
+    for row in passage:
+        own = [[word] for word in split_words(row.text)]
+        if words and own and row.joint and is_joined(row.joint):
+            words[-1] += own.pop(0)
+        words += own
+    return words
+
+
+class _Quotes:
+    """Follows a story's quotation marks, since most can open or close: „so“ and “so”, «so» and »so«, "so"."""
+
+    def __init__(self) -> None:
+        self._open: dict[tuple[str, ...], str] = {}  # the mark that opened, by its family
+
+    def opens(self, word: str, before: str) -> bool:
+        """Whether `word` is a quotation mark that opens. Every word must be shown, in order."""
+        has_letter = any(map(str.isalnum, word))
+        opens = False
+        for found in _QUOTE.finditer(word):
+            mark = found[0]
+            family = next(family for family in _QUOTE_FAMILIES if mark in family)
+            is_after_letter = any(map(str.isalnum, word[: found.start()]))
+            is_before_letter = any(map(str.isalnum, word[found.end() :]))
+            if has_letter:
+                if is_before_letter and (is_after_letter or _ENCLITIC.fullmatch(word)):
+                    continue  # an apostrophe
+                opens = is_before_letter
+            elif family in self._open:  # a quotation that runs over paragraphs opens again in each
+                opens = mark == self._open[family] and mark not in "\"”'’"
+            else:
+                is_possessive = mark == "’" or (mark == "'" and before.endswith("s"))
+                opens = mark != "''" and not is_possessive
+            if opens:
+                self._open[family] = mark
+            else:
+                self._open.pop(family, None)
+        return opens and not has_letter
+
+
+def _with_joints(rows: Iterable[Stimulus]) -> Iterator[Stimulus]:
+    """A story's rows, of which some may be tokens: a mark or a clitic that ordinary text attaches to a word."""
+    quotes = _Quotes()
+    last = ""
+    last_opens = False
+    for row in rows:
+        words = split_words(row.text)
+        if not words:
+            continue
+        opening = [
+            quotes.opens(word, before) or bool(_OPENING.fullmatch(word))
+            for before, word in itertools.pairwise([last, *words])
+        ]
+        first = words[0]
+        if last_opens:
+            joint = last if last in _SOMETIMES_SPACED else PUNCTUATION
+        elif _CLOSING.fullmatch(first) and not opening[0]:
+            joint = first if first in _SOMETIMES_SPACED else PUNCTUATION
+        elif _ENCLITIC.fullmatch(first) or _PROCLITIC.fullmatch(f"{last} {first[0]}"):
+            joint = PUNCTUATION
+        else:
+            joint = _SCRIPT if _UNSPACED.match(last[-1:]) and _UNSPACED.match(first) else None
+        yield dataclasses.replace(row, joint=joint if last else None)
+        last, last_opens = words[-1], opening[-1]
+
+
 def _letters(text: str) -> int:
-    return len("".join(text.split()))
+    return len("".join(tidy(text).split()))
 
 
-def _sentences(rows: Sequence[Stimulus]) -> Iterator[Passage]:
-    """A story's rows, cut where a sentence ends between two of them."""
-    sentences = split_sentences(tidy(" ".join(row.text for row in rows)))
-    sentence_ends = set(itertools.accumulate(map(_letters, sentences)))
-    row_ends = itertools.accumulate(_letters(tidy(row.text)) for row in rows)
-    passage = []
+def _sentences(story: Iterable[Stimulus]) -> Iterator[Passage]:
+    """A story's rows, cut where a sentence ends between two of them, and never before a mark that belongs to it."""
+    rows = list(_with_joints(story))
+    text = " ".join(map("".join, joined_words(rows, lambda joint: True)))
+    sentence_ends = set(itertools.accumulate(map(_letters, split_sentences(tidy(text)))))
+    row_ends = itertools.accumulate(_letters(row.text) for row in rows)
+    passage: Passage = []
+    has_ended = False
     for row, end in zip(rows, row_ends, strict=True):
-        passage.append(row)
-        if end in sentence_ends and not is_abbreviation(row.text.split()[-1]):
+        if has_ended and row.joint in (None, _SCRIPT):
             yield passage
             passage = []
+            has_ended = False
+        passage.append(row)
+        has_ended = has_ended or end in sentence_ends
     if passage:
         yield passage
 
 
+def _numbered(passages: Iterable[Passage]) -> Iterator[Passage]:
+    for _, story in itertools.groupby(passages, key=lambda passage: passage[0].story):
+        for number, passage in enumerate(story, 1):
+            yield [dataclasses.replace(row, sentence=number) for row in passage]
+
+
 class StimulusTable:
-    """A CSV, TSV or JSON-lines file of stimuli. Columns are given by name, or by number from 1.
+    """A table of stimuli. Columns are given by name, or by number from 1.
 
     Args:
         path: The file.
@@ -112,10 +217,11 @@ class StimulusTable:
             if has_word_rows or not has_sentence_rows:
                 logger.info("The rows of %s are read as running text, and cut into sentences at its marks.", name)
                 stories = itertools.groupby(self._stimuli(), key=lambda stimulus: stimulus.story)
-                return (sentence for _, rows in stories for sentence in _sentences(list(rows)))
+                return _numbered(sentence for _, rows in stories for sentence in _sentences(rows))
             how = "after those before it" if continuous else "on its own, since there is no --continuous"
             logger.info("Each row of %s is a whole sentence, and is read %s.", name, how)
-        elif has_word_rows and len(sample) >= _FEWEST_ROWS_TO_WARN:
+            return _numbered([stimulus] for stimulus in self._stimuli())
+        if has_word_rows and len(sample) >= _FEWEST_ROWS_TO_WARN:
             logger.warning("%s has a word in each row, which is read with no context. See --story-column.", name)
         return ([stimulus] for stimulus in self._stimuli())
 

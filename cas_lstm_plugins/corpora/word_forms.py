@@ -29,11 +29,6 @@ _PTB_NUMBER = regex.compile(r"N|%|\d+(?:[-.,:/]\d+)*")
 _PTB_PUNCTUATION = regex.compile(r"(?![#&]$)[\p{P}`]+")
 
 
-def is_abbreviation(word: str) -> bool:
-    """Whether a word's final stop belongs to it, as in "Mr." and "U.S."."""
-    return bool(regex.fullmatch(rf"\p{{P}}*(?:{_ABBREVIATION})", word, regex.IGNORECASE))
-
-
 def _split_punctuation(word: str) -> list[str]:
     tokens = (match[0] for match in _TOKEN.finditer(word.translate(_STRAIGHT_QUOTES)))
     return [part for token in tokens for part in _CONTRACTION.sub(r" \g<0>", token).split(" ")]

@@ -103,6 +103,26 @@ class WordReader:
             self.check(place, text, tokens)
         return [self._with_words(line, tokens) for line, tokens in zip(lines, encoded, strict=True)]
 
+    def read_parts(self, words: Sequence[Sequence[str]], place: str) -> WordLine:
+        """A line whose words come in parts, such as "is", "n't" and ".". The parts are the words of the result."""
+        [line] = self.read([" ".join(map("".join, words))], [place])
+        ends = []
+        unknown = []
+        for parts, (start, end), is_unknown in zip(words, line.spans(), line.unknown, strict=True):
+            tokens = line.tokens[start:end]
+            if len(parts) == 1 or len(tokens) == 1:  # a lone token goes to the word, and not to a mark before it
+                marks = next((n for n, part in enumerate(parts) if any(map(str.isalnum, part))), 0)
+                ends += [start] * marks + [end] * (len(parts) - marks)
+                unknown += [is_unknown] * len(parts)
+                continue
+            by_part = [self._encode_word(part)[0] for part in parts]
+            separately = list(itertools.chain.from_iterable(by_part))
+            cuts = [*_realigned(list(itertools.accumulate(map(len, by_part))), separately, tokens)[:-1], len(tokens)]
+            ends += [start + cut for cut in cuts]
+            unknown += [not self._unknown_tokens.isdisjoint(tokens[a:b]) for a, b in itertools.pairwise([0, *cuts])]
+        all_parts = list(itertools.chain.from_iterable(words))
+        return WordLine(words=all_parts, tokens=line.tokens, ends=ends, unknown=unknown)
+
     def read_numbered(self, blocks: Iterable[Sequence[str]]) -> Iterator[list[WordLine]]:
         """`read` for the blocks of one text, with a warning if many of its words are unknown."""
         numbers = itertools.count(1)

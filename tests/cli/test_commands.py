@@ -192,7 +192,9 @@ def test_doctor_passes_and_notices_a_wrong_kernel(casctl, monkeypatch):
     from cas_lstm_plugins.ops.recurrent import torch_backend
 
     assert "FAILED" not in (out := casctl("doctor").out) and out.count(" ms") >= 3
-    monkeypatch.setattr(torch_backend, "_through_sigmoid", lambda gradient, gate, grad_input: grad_input.copy_(gradient))
+    monkeypatch.setattr(
+        torch_backend, "_through_sigmoid", lambda gradient, gate, grad_input: grad_input.copy_(gradient)
+    )
     checks = json.loads(casctl("doctor", "--json", status=1).out)["checks"]
     assert "torch back end, cpu" in [check["name"] for check in checks if not check["ok"]]
 

@@ -80,7 +80,7 @@ def test_a_model_remembers_its_text_form(casctl, swept, lines, tmp_path):
 def test_words_come_back_as_they_were_written(casctl, lm_run, lines):
     odd = '"Zoe\u0308" =1+1 NA'
     rows = table(casctl("score", lm_run, "--per-word", stdin=f"{lines[0]}\n\n{odd}\n".encode()).out)
-    assert [row["word"] for row in rows] == [*lines[0].split(), *odd.split()]
+    assert [row["word"] for row in rows] == [*lines[0].split(), '"Zoe\u0308"', "'=1+1", "NA"]
     assert [(row["line"], row["position"], row["unknown"]) for row in rows[-4::3]] == [
         ("1", str(len(lines[0].split())), "0"),
         ("3", "3", "1"),
@@ -96,7 +96,7 @@ def test_a_tables_columns_are_carried_along(casctl, lm_run, lines, tmp_path):
     )
     options = ["--text-column", "sentence", "--keep-column", "note", "--keep-column", "word"]
     rows = table(casctl("score", lm_run, "--per-word", "--input", path, *options).out)
-    assert (rows[0]["note"], rows[0]["input_word"], rows[-1]["input_word"]) == ('a\t"b"', "1", "2")
+    assert (rows[0]["note"], rows[0]["input_word"], rows[-1]["input_word"]) == ('a "b"', "1", "2")
     assert by_word(lm_run, lines[:2]) == surprisals(rows) and (rows[0]["line"], rows[-1]["line"]) == ("1", "2")
 
 
@@ -127,6 +127,12 @@ def test_rows_of_words_are_read_as_their_stories_sentences(casctl, stream_run, l
     result = casctl("score", stream_run, "--per-word", "--input", path, *options)
     rows = table(result.out)
     assert [(row["word"], row["item"]) for row in rows] == words and "running text" in result.err
+    assert [(row["sentence"], row["position"]) for row in rows] == [
+        (str(number), str(position))
+        for story in stories.values()
+        for number, sentence in enumerate(story, 1)
+        for position, _ in enumerate(sentence.split(), 1)
+    ]
     sentences = [(sentence, story) for story, sentences in stories.items() for sentence in sentences]
     whole = write_table(tmp_path / "sentences.csv", [("sentence", "item"), *sentences])
     expected = table(casctl("score", stream_run, "--per-word", "--input", whole, *options).out)

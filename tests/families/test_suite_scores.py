@@ -7,7 +7,7 @@ from scipy.stats import binomtest
 from untrained_lms import MODELS, TEXT, untrained
 
 from cas_lstm_plugins.corpora.suites.benchmarks import SYNTAXGYM, Item
-from cas_lstm_plugins.families.lm.suite_metrics import Outcome, SuiteMetrics
+from cas_lstm_plugins.families.lm.suites import Outcome, SuiteMetrics
 
 WORDS = sorted({word for line in TEXT for word in line.split()})
 

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora.streams import Streams
-from cas_lstm_plugins.families.lm.coordinate_search import coordinate_search
+from cas_lstm_plugins.families.lm.stream_evaluation import coordinate_search
 from cas_lstm_plugins.models import dynamic, streaming
 from cas_lstm_plugins.models.streaming import Memory, best_temperature
 

@@ -14,11 +14,11 @@ from cas_lstm_plugins.corpora.units import read_lm_lines
 from cas_lstm_plugins.corpora.unknown_text import warn_if_many_unknown
 from cas_lstm_plugins.corpora.word_forms import WordForm
 from cas_lstm_plugins.families.base import Announce, Family
-from cas_lstm_plugins.families.lm.brackets import ParseMetrics
 from cas_lstm_plugins.families.lm.eval_text import read_eval_text
 from cas_lstm_plugins.families.lm.info import TASK, LMInfo
 from cas_lstm_plugins.families.lm.metrics import LMMetrics
-from cas_lstm_plugins.families.lm.suite_metrics import SuiteMetrics
+from cas_lstm_plugins.families.lm.parsing import ParseMetrics
+from cas_lstm_plugins.families.lm.suites import SuiteMetrics
 from cas_lstm_plugins.inference.building import is_trained_on_a_stream
 from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput, Evaluation
 from cas_lstm_plugins.inference.stream_options import StreamOptions

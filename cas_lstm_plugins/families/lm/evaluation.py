@@ -1,27 +1,90 @@
-"""A language model's perplexity, with each line on its own or with all read as one stream."""
+"""A language model's perplexity: of lines on their own, against a grammar's lower bound, or of one stream."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from statistics import fmean
 
+from cas_lstm_plugins.corpora.cfl import Language, find_language
+from cas_lstm_plugins.corpora.grammar_files import parse_grammar
 from cas_lstm_plugins.corpora.streams import read_tokens
 from cas_lstm_plugins.corpora.subwords import UNK
 from cas_lstm_plugins.corpora.units import prepare
 from cas_lstm_plugins.corpora.word_forms import WordForm
+from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.base import Announce
-from cas_lstm_plugins.families.lm.continuations import continuation_probabilities, continuation_start
 from cas_lstm_plugins.families.lm.eval_text import EvalText
-from cas_lstm_plugins.families.lm.info import LMInfo
+from cas_lstm_plugins.families.lm.info import GrammarInfo, LMInfo
 from cas_lstm_plugins.families.lm.language_model import LanguageModel, load_language_model
-from cas_lstm_plugins.families.lm.lower_bound import LowerBound
-from cas_lstm_plugins.families.lm.metrics import LMMetrics, perplexity_of
+from cas_lstm_plugins.families.lm.metrics import LengthMetrics, LMMetrics, perplexity_of
 from cas_lstm_plugins.families.lm.scorer import warm_start
 from cas_lstm_plugins.families.lm.stream_evaluation import StreamEvaluation
-from cas_lstm_plugins.families.lm.word_surprisal import WordScorer
+from cas_lstm_plugins.families.lm.word_surprisal import ScoredWords, WordScorer
 from cas_lstm_plugins.inference.evaluation import EvalConfig
 from cas_lstm_plugins.storage.manifest import DataManifest, RunManifest, read_manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.storage.splits import training_folder
+
+
+@functools.lru_cache(maxsize=1)  # the runs of a sweep share their grammar and their text
+def _true_log_probs(language: Language, strings: tuple[str, ...]) -> list[float]:
+    return language.log_probs(strings)
+
+
+@functools.lru_cache(maxsize=1)
+def _custom_language(rules: tuple[str, ...]) -> Language:
+    return Language(parse_grammar(rules, "The grammar in manifest.json"))
+
+
+class LowerBound:
+    """The cross-entropy of the true distribution on `strings`, whose lengths were drawn evenly from `span`."""
+
+    def __init__(self, cfl: GrammarInfo, strings: Sequence[str], span: Sequence[int] | None, source: str) -> None:
+        language = _custom_language(tuple(cfl.rules)) if cfl.rules else find_language(cfl.grammar)
+        self._lengths = [len(language.tokens(string)) for string in strings]
+        self._true_log_probs = _true_log_probs(language, tuple(strings))
+        if -math.inf in self._true_log_probs:
+            line = self._true_log_probs.index(-math.inf) + 1
+            raise UserError(
+                f"{source}, line {line}: the {cfl.grammar} grammar cannot give this string, so "
+                "there is no lower bound. Remove it, or use `casctl score`."
+            )
+        shortest, longest = span or (min(self._lengths), max(self._lengths))
+        self._possible_lengths = len(language.lengths(shortest, longest))
+
+    def added_to(self, metrics: LMMetrics, log_probs: Sequence[float]) -> LMMetrics:
+        """`metrics` with the bound and the distance from it, given the model's log-probability of each string."""
+        cost_of_lengths = len(self._lengths) * math.log(self._possible_lengths)
+        bound = (cost_of_lengths - math.fsum(self._true_log_probs)) / metrics.tokens
+        # Within one length the bound knows the length, so these also charge the model for not knowing it.
+        gaps_by_length = defaultdict(list)
+        for length, true, model in zip(self._lengths, self._true_log_probs, log_probs, strict=True):
+            gaps_by_length[length].append((true - model) / (length + 1))
+        by_length = [
+            LengthMetrics(length=length, strings=len(gaps), cross_entropy_difference=math.fsum(gaps) / len(gaps))
+            for length, gaps in sorted(gaps_by_length.items())
+        ]
+        difference = metrics.cross_entropy - bound
+        return dataclasses.replace(metrics, lower_bound=bound, cross_entropy_difference=difference, by_length=by_length)
+
+
+def continuation_start(words: Sequence[str], markers: Collection[str], place: str) -> int:
+    """The number of words up to the first marker, which is included."""
+    start = next((position for position, word in enumerate(words, 1) if word in markers), None)
+    if start is None:
+        listing = " or ".join(map(repr, markers))
+        raise UserError(f"{place} does not have the word {listing}. Give a --marker for every kind of line.")
+    return start
+
+
+def continuation_probabilities(lines: Sequence[ScoredWords], starts: Sequence[int]) -> tuple[float, float]:
+    """The mean probability of all that follows `starts` words, with the line's end, and that of its first word."""
+    continuations = [[*line.surprisals[start:], line.end_surprisal] for line, start in zip(lines, starts, strict=True)]
+    whole = fmean(2 ** -math.fsum(bits) for bits in continuations)
+    first_word = fmean(2 ** -bits[0] for bits in continuations)
+    return whole, first_word
 
 
 def _lower_bound(folder: ModelFolder, text: EvalText) -> LowerBound | None:

@@ -1,5 +1,6 @@
 """What `cas_lstm_plugins.load` returns for a language model."""
 
+import dataclasses
 import itertools
 import math
 import os
@@ -23,11 +24,9 @@ from cas_lstm_plugins.corpora.units import Vocabulary, prepare
 from cas_lstm_plugins.corpora.word_forms import WordForm
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.base import Announce
-from cas_lstm_plugins.families.lm.brackets import ParseMetrics
-from cas_lstm_plugins.families.lm.parsing import Parser
-from cas_lstm_plugins.families.lm.scorer import TokenScorer
-from cas_lstm_plugins.families.lm.suite_metrics import SuiteMetrics
-from cas_lstm_plugins.families.lm.suite_scoring import score_suites
+from cas_lstm_plugins.families.lm.parsing import ParseMetrics, Parser
+from cas_lstm_plugins.families.lm.scorer import TokenScorer, warm_start
+from cas_lstm_plugins.families.lm.suites import SuiteMetrics, score_suites
 from cas_lstm_plugins.families.lm.word_surprisal import ScoredWords, WordScorer
 from cas_lstm_plugins.inference.batching import map_batches
 from cas_lstm_plugins.inference.building import build_models
@@ -187,7 +186,10 @@ class LanguageModel:
     def score_suites(
         self, items: Sequence[Item], batch_size: int, announce: Announce = lambda stage: None
     ) -> SuiteMetrics:
-        return score_suites(items, self.models, self.reader, Decoding(batch_size=batch_size).batch_size, announce)
+        batch_size = Decoding(batch_size=batch_size).batch_size
+        scorers = TokenScorer(self.models, batch_size), WordScorer(self.models, self.reader, batch_size)
+        metrics = score_suites(items, self.reader, *scorers, announce)
+        return dataclasses.replace(metrics, warm_start=warm_start(self.models))
 
     def parser(self, layer: int | None, head: int, batch_size: int) -> Parser:
         return Parser(self.models, self.reader, layer, head, Decoding(batch_size=batch_size).batch_size)

@@ -12,13 +12,14 @@ from torch import Tensor
 
 from cas_lstm_plugins.corpora.streams import Streams, Tokens
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.lm.coordinate_search import coordinate_search
 from cas_lstm_plugins.inference.stream_options import StreamOptions
 from cas_lstm_plugins.models import dynamic, streaming
 from cas_lstm_plugins.models.streaming import StreamDecoder, best_temperature
 from cas_lstm_plugins.ops.graphs import preserved_random_state
 
 logger = logging.getLogger(__name__)
+
+_PASSES = 3  # over all the axes
 
 # The paper's are 0.6 to 0.9, for 200 passes. With few passes, the noise of those costs more than averaging gains.
 _MC_SCALES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
@@ -30,6 +31,38 @@ _TOLERATED_LOSS = 1.5  # times the loss without adapting; above that, a rate tha
 _TEMPERATURE_TOKENS = 50_000
 _TEMPERATURE_STREAMS = 16
 RMS_STREAMS = 1024
+
+
+def coordinate_search(axes: Sequence[Sequence[Any]], start: Sequence[int], score: Callable[..., float]) -> list[Any]:
+    """A cheap search of a grid, for a score that has one peak along each axis.
+
+    From the indices `start`, it moves along each axis in turn for as long as `score(*values)` rises. NaN is lowest.
+    """
+
+    def values_at(point: tuple[int, ...]) -> list[Any]:
+        return [axis[index] for axis, index in zip(axes, point, strict=True)]
+
+    @functools.cache
+    def score_at(point: tuple[int, ...]) -> float:
+        result = score(*values_at(point))
+        return -math.inf if math.isnan(result) else result
+
+    def walk(point: tuple[int, ...], axis: int, step: int) -> tuple[int, ...]:
+        while 0 <= point[axis] + step < len(axes[axis]):
+            neighbour = (*point[:axis], point[axis] + step, *point[axis + 1 :])
+            is_better = score_at(neighbour) > score_at(point)
+            has_diverged = score_at(point) == -math.inf  # then any move is worth trying
+            if not (is_better or has_diverged):
+                break
+            point = neighbour
+        return point
+
+    point = tuple(start)
+    for _ in range(_PASSES):
+        for axis in range(len(axes)):
+            point = walk(point, axis, -1)
+            point = walk(point, axis, +1)
+    return values_at(point)
 
 
 class MethodResult(NamedTuple):

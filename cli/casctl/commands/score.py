@@ -1,6 +1,5 @@
 """casctl score"""
 
-import csv
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +11,7 @@ from typer import Context, Option
 from cas_lstm_plugins.corpora.lines import chunks
 from cas_lstm_plugins.corpora.segments import TextLayout, checked_pairs
 from cas_lstm_plugins.corpora.stories import Passage, StimulusTable, line_passages
+from cas_lstm_plugins.corpora.tables.table import spreadsheet_row
 from cas_lstm_plugins.corpora.text import STDIN
 from cas_lstm_plugins.corpora.units import read_lm_blocks
 from cas_lstm_plugins.errors import UserError
@@ -28,70 +28,70 @@ _WORD_OPTIONS = ("keep_column", "story_column")
 
 
 def _write_lines(blocks: Iterable[list[ScoredLine]], file: TextIO, per_token: bool, as_json: bool) -> None:
-    table = csv.writer(file, delimiter="\t", lineterminator="\n")
     done = 0
     if per_token and not as_json:
-        table.writerow(["line", "position", "token", "surprisal_bits"])
+        print(spreadsheet_row(["line", "position", "token", "surprisal_bits"]), file=file)
     for block in blocks:
         for number, line in enumerate(block, done + 1):
             if as_json:
                 print(json_text(dataclasses.asdict(line) | {"text": terminal.as_text(line.text)}), file=file)
             elif per_token:
-                tokens = enumerate(zip(line.pieces, line.surprisals, strict=True), 1)
-                table.writerows([number, position, piece, f"{bits:.6f}"] for position, (piece, bits) in tokens)
+                for position, (piece, bits) in enumerate(zip(line.pieces, line.surprisals, strict=True), 1):
+                    print(spreadsheet_row([number, position, piece, f"{bits:.6f}"]), file=file)
             else:
                 print(f"{line.log_prob:.6f}\t{line.tokens}", file=file)
         file.flush()
         done += len(block)
 
 
-def _kept_titles(names: Sequence[str]) -> list[str]:
+def _titles(ours: Sequence[str], kept: Sequence[str]) -> list[str]:
     """A user's column may have the name of one of ours, or of another of theirs."""
-    titles = list(_WORD_COLUMNS)
-    for name in names:
+    titles = list(ours)
+    for name in kept:
         while name in titles:
             name = f"input_{name}"
         titles.append(name)
-    return titles[len(_WORD_COLUMNS) :]
+    return titles
 
 
 def _passages(
     context: Context, source: Path, unit: str, layout: TextLayout
 ) -> tuple[Iterator[list[Passage]], list[str]]:
-    """The input in blocks, and the titles of the columns that are carried along."""
+    """The input in blocks, and the titles of the output's columns."""
     given = context.params
     if not (layout.column or given["story_column"] or given["keep_column"]):
-        return line_passages(read_lm_blocks(source, unit, given["encoding"], layout=layout, compose=False)), []
+        blocks = read_lm_blocks(source, unit, given["encoding"], layout=layout, compose=False)
+        return line_passages(blocks), list(_WORD_COLUMNS)
     options.refuse_unused(context, {"lines"}, "a table's columns")
     table = StimulusTable(
         source, layout.column, given["story_column"] or (), given["keep_column"] or (), given["encoding"]
     )
-    return chunks(table.passages(given["continuous"])), _kept_titles(table.kept_names)
+    ours = (*_WORD_COLUMNS, "sentence") if given["story_column"] or given["continuous"] else _WORD_COLUMNS
+    return chunks(table.passages(given["continuous"])), _titles(ours, table.kept_names)
 
 
 def _score_words(
     context: Context, folders: Sequence[ModelFolder], source: Path, layout: TextLayout, file: TextIO
 ) -> None:
     given = context.params
-    blocks, kept_titles = _passages(context, source, folders[0].manifest.unit, layout)
+    blocks, titles = _passages(context, source, folders[0].manifest.unit, layout)
     blocks = terminal.started(blocks, source)
     model = probing.load_language_model(context, folders)
-    from cas_lstm_plugins.families.lm.word_table import word_rows
+    from cas_lstm_plugins.families.lm.word_surprisal import word_rows
 
-    titles = [*_WORD_COLUMNS, *kept_titles]
     results = word_rows(blocks, model.models, model.reader, given["batch_size"], given["continuous"])
     first_rows = next(results, [])  # so that a refusal leaves no header
-    table = csv.writer(file, delimiter="\t", lineterminator="\n")
     if not given["as_json"]:
-        table.writerow(titles)
+        print(spreadsheet_row(titles), file=file)
     for rows in itertools.chain([first_rows], results):
         for row in rows:
             place = (row.stimulus.number, row.position, terminal.as_text(row.word))
+            rest = [row.stimulus.sentence, *row.stimulus.kept] if row.stimulus.sentence else row.stimulus.kept
             if given["as_json"]:
-                cells = (*place, row.surprisal, row.unknown, *row.stimulus.kept)
+                cells = (*place, row.surprisal, row.unknown, *rest)
                 print(json_text(dict(zip(titles, cells, strict=True))), file=file)
             else:
-                table.writerow((*place, f"{row.surprisal:.6f}", int(row.unknown), *row.stimulus.kept))
+                print(spreadsheet_row((*place, f"{row.surprisal:.6f}", int(row.unknown), *rest)), file=file)
         file.flush()
 
 

@@ -1,16 +1,31 @@
-"""A language model's accuracy on test suites, in all and by group."""
+"""Which items of the test suites a model gets right, and its accuracy in all and by group."""
 
+from __future__ import annotations
+
+import itertools
+import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import TYPE_CHECKING
 
+from cas_lstm_plugins.corpora.lines import chunks
+from cas_lstm_plugins.corpora.subwords import split_words
 from cas_lstm_plugins.corpora.suites.benchmarks import SYNTAXGYM, Item
-from cas_lstm_plugins.corpora.suites.syntaxgym import UNSCORED
+from cas_lstm_plugins.corpora.suites.pairs import MinimalPair
+from cas_lstm_plugins.corpora.suites.syntaxgym import UNSCORED, RegionItem, Regions
+from cas_lstm_plugins.families.base import Announce
 from cas_lstm_plugins.inference.metrics import Metrics, Summary, Table
-from cas_lstm_plugins.inference.words import MOST_UNKNOWN, UNKNOWN_WORDS_REMEDY
+from cas_lstm_plugins.inference.words import MOST_UNKNOWN, UNKNOWN_WORDS_REMEDY, WordLine, WordReader
 from cas_lstm_plugins.records import optional
+
+if TYPE_CHECKING:  # these import torch, which reading a saved result does not need
+    from cas_lstm_plugins.families.lm.scorer import TokenScorer
+    from cas_lstm_plugins.families.lm.word_surprisal import WordScorer
+
+logger = logging.getLogger(__name__)
 
 _Z = NormalDist().inv_cdf(0.975)
 _MOST_TIES = 0.05  # of the items; a larger share draws a warning
@@ -97,7 +112,7 @@ class SuiteMetrics(Tally, Metrics):
     warm_start: bool | None = optional()  # if lines on their own start in the state that follows an end of line
 
     @classmethod
-    def of(cls, outcomes: Sequence[Outcome]) -> "SuiteMetrics":
+    def of(cls, outcomes: Sequence[Outcome]) -> SuiteMetrics:
         benchmarks = _tallies(outcomes, lambda item: item.benchmark)
 
         def qualified(item: Item, name: str) -> str:
@@ -154,3 +169,76 @@ class SuiteMetrics(Tally, Metrics):
                 f"{SYNTAXGYM}'s accuracy is a mean over suites, in which {unscored} count only by themselves."
             )
         return summary
+
+
+def _judge_pairs(pairs: Sequence[MinimalPair], reader: WordReader, scorer: TokenScorer) -> Iterator[Outcome]:
+    places = [pair.place for pair in pairs]
+    good_lines = reader.read([pair.good for pair in pairs], places)
+    bad_lines = reader.read([pair.bad for pair in pairs], places)
+    # Each sequence is scored once. Two batches would round differently, and turn a tie into a toss of a coin.
+    distinct = list(dict.fromkeys(tuple(line.tokens) for line in (*good_lines, *bad_lines)))
+    scores = scorer([list(tokens) for tokens in distinct])
+    totals = {tokens: math.fsum(log_probs) for tokens, [log_probs] in zip(distinct, scores, strict=True)}
+    for pair, good, bad in zip(pairs, good_lines, bad_lines, strict=True):
+        good_total = totals[tuple(good.tokens)]
+        bad_total = totals[tuple(bad.tokens)]
+        yield Outcome(
+            item=pair,
+            is_right=good_total > bad_total,
+            is_tie=good_total == bad_total,
+            has_unknown=any(good.unknown) or any(bad.unknown),
+        )
+
+
+def _sentence(regions: Regions) -> str:
+    return " ".join(filter(None, regions.values()))
+
+
+def _by_region(regions: Regions, surprisals: list[float]) -> dict[int, float]:
+    remaining = iter(surprisals)
+    return {number: math.fsum(itertools.islice(remaining, len(split_words(text)))) for number, text in regions.items()}
+
+
+def _shared_prefixes(lines: Sequence[WordLine], surprisals: Sequence[list[float]]) -> Iterator[list[float]]:
+    """Words that the model reads alike, after the same tokens, get the very same number, so that they tie."""
+    seen: dict[tuple[int, tuple[int, ...]], float] = {}
+    for line, by_word in zip(lines, surprisals, strict=True):
+        keys = [(start, tuple(line.tokens[:end])) for start, end in line.spans()]
+        yield [seen.setdefault(key, bits) for key, bits in zip(keys, by_word, strict=True)]
+
+
+def _judge_regions(items: Sequence[RegionItem], reader: WordReader, scorer: WordScorer) -> Iterator[Outcome]:
+    sentences = [_sentence(regions) for item in items for regions in item.conditions.values()]
+    lines = reader.read(sentences, [item.place for item in items for _ in item.conditions])
+    scored = zip(lines, scorer(lines), strict=True)
+    for item in items:
+        item_lines, item_scores = zip(*itertools.islice(scored, len(item.conditions)), strict=True)
+        by_word = _shared_prefixes(item_lines, [score.surprisals for score in item_scores])
+        surprisals = {name: _by_region(regions, next(by_word)) for name, regions in item.conditions.items()}
+        is_right = all(formula.holds(surprisals) for formula in item.formulas)
+        yield Outcome(
+            item=item,
+            is_right=is_right,
+            is_tie=not is_right and any(formula.has_tie(surprisals) for formula in item.formulas),
+            has_unknown=any(any(line.unknown) for line in item_lines),
+        )
+
+
+def score_suites(
+    items: Sequence[Item], reader: WordReader, token_scorer: TokenScorer, word_scorer: WordScorer, announce: Announce
+) -> SuiteMetrics:
+    """Every sentence is read on its own. Warns if ties or unknown words make the result meaningless."""
+    pairs = (item for item in items if isinstance(item, MinimalPair))
+    region_items = (item for item in items if isinstance(item, RegionItem))
+    judged = itertools.chain(
+        (_judge_pairs(chunk, reader, token_scorer) for chunk in chunks(pairs)),
+        (_judge_regions(chunk, reader, word_scorer) for chunk in chunks(region_items)),
+    )
+    outcomes: list[Outcome] = []
+    for chunk in judged:
+        announce(f"Scored {len(outcomes):,} of {len(items):,} items")
+        outcomes += chunk
+    metrics = SuiteMetrics.of(outcomes)
+    for warning in metrics.warnings():
+        logger.warning("%s", warning)
+    return metrics
