@@ -33,13 +33,14 @@ _SCRIPT = "words of a script without spaces"
 _SOMETIMES_SPACED = "?!:;%«»"  # as in French
 _OPENING = regex.compile(r"[\p{Ps}¿¡$£]+")
 _CLOSING = regex.compile(r"(?:(?![\p{Ps}\p{Pd}¿¡&@#*/\\§•_])\p{P})+")
-_ENCLITIC = regex.compile(  # English, French, and Turkish case endings after a name
-    r"(?:n['’]t|['’](?:s|re|ve|ll|d|m)|(?:-t)?-(?:je|tu|ils?|elles?|on|[nv]ous|ce|moi|toi|l[aeà]|les|lui|leur|ci|y|en)"
-    r"|['’](?:n?[dt][ae]n?|y?[aeıiuü]|n?[ıiuü]n|y?l[ae]))\p{P}*",
-    regex.IGNORECASE,
-)
-_PROCLITIC = regex.compile(  # French and Italian; the next row's first letter is included
-    r"\p{P}*(?:[cdjlmnst]|\w*qu|un|(?:a|da|de|ne|su|que)ll)['’] [aeiouyhàâéèêîôœ]", regex.IGNORECASE
+_CLITIC = regex.compile(  # two words with a space between them, of which one leans on the other
+    r"""
+    \S+[ ] (?i: n['’]t | ['’](?:s|re|ve|ll|d|m) ) \p{P}*  # English
+    | \S+[ ] (?:-t)? -(?:je|tu|ils?|elles?|on|[nv]ous|ce|moi|toi|l[aeà]|les|lui|leur|ci|y|en) \p{P}*  # French
+    | \p{P}* (?i: [cdjlmnst] | \w*qu | un | (?:a|da|de|ne|su|que)ll ) ['’][ ] (?i:[aeiouyhàâéèêîôœ])\S*  # and Italian
+    | [\p{Lu}\d]\w*[ ] ['’] (?: n?[dt][ae]n? | y?[aeıiuü] | n?[ıiuü]n | y?l[ae] ) \p{P}*  # Turkish, after a name
+    """,
+    regex.VERBOSE,
 )
 _UNSPACED = regex.compile(rf"{UNSPACED_LETTER}|[\u3001-\u303f\uff01-\uff65]")  # with their punctuation
 _QUOTE = regex.compile(r"""``|''|["“”„«»‹›'‘’‚`]""")
@@ -102,7 +103,7 @@ class _Quotes:
             is_after_letter = any(map(str.isalnum, word[: found.start()]))
             is_before_letter = any(map(str.isalnum, word[found.end() :]))
             if has_letter:
-                if is_before_letter and (is_after_letter or _ENCLITIC.fullmatch(word)):
+                if is_before_letter and (is_after_letter or _CLITIC.fullmatch(f"{before} {word}")):
                     continue  # an apostrophe
                 opens = is_before_letter
             elif family in self._open:  # a quotation that runs over paragraphs opens again in each
@@ -135,7 +136,7 @@ def _with_joints(rows: Iterable[Stimulus]) -> Iterator[Stimulus]:
             joint = last if last in _SOMETIMES_SPACED else PUNCTUATION
         elif _CLOSING.fullmatch(first) and not opening[0]:
             joint = first if first in _SOMETIMES_SPACED else PUNCTUATION
-        elif _ENCLITIC.fullmatch(first) or _PROCLITIC.fullmatch(f"{last} {first[0]}"):
+        elif _CLITIC.fullmatch(f"{last} {first}"):
             joint = PUNCTUATION
         else:
             joint = _SCRIPT if _UNSPACED.match(last[-1:]) and _UNSPACED.match(first) else None

@@ -66,9 +66,9 @@ def test_every_method_and_its_printed_settings(casctl, figures, stream_run, tmp_
     assert sha256(stream_run / "checkpoint_best.pt") == before
 
 
-def test_an_export_scores_and_generates_as_its_run(casctl, figures, stream_run, tmp_path):
+def test_an_export_scores_and_generates_as_its_run(casctl, figures, lm_data, stream_run, tmp_path):
     casctl("export", stream_run, "--out", tmp_path / "model")
-    assert figures(tmp_path / "model") == figures(stream_run)
+    assert figures(tmp_path / "model", "--data", lm_data) == figures(stream_run)
     model = cas_lstm_plugins.load(tmp_path / "model")
     lines = model.generate(["I", ""], seed=2, samples=2, batch_size=1)
     assert casctl("generate", stream_run, "--seed", 2, "-n", 2, stdin=b"I\n\n").out.splitlines() == lines
@@ -98,7 +98,7 @@ def test_reverse_copy_is_learnt(casctl, figures, tmp_path):
     flags = ["--hidden-size", 32, "--embed-ratio", 0.5, "--mogrifier-rank", 4, "--lr", 0.01, "--average-after", 140]
     casctl("train", data, "--arch", "mogrifier_reverse_copy", "--out", run, "--max-updates", 150, "--", *flags)
     casctl("export", run, "--out", tmp_path / "model")
-    found = figures(tmp_path / "model")
+    found = figures(tmp_path / "model", "--data", data)
     assert found["tokens"] == 200 and found["exact_match"] > 90 and found["perplexity"] < 1.1
     assert "line 2" in casctl("evaluate", run, "--input", "-", stdin=b"1 2\n9\n", status=1).err
     assert "casctl evaluate" in casctl("score", run, status=1).err
