@@ -14,7 +14,7 @@ from cas_lstm_plugins.families.lm.word_surprisal import word_rows
 TEXTS = {  # a | parts two rows that have no space between them
     "english": ['She said|, "|Do|n\'t pay $|5 (|or 9|%|)|.|"', "The boys|' dog|'s here|!", "It is well - known|."],
     "treebank": ["``|Go|,|'' she said|.", "We|'ll see|.", "He said 'I see|'|."],
-    "german": ["Er rief|: „|Komm|!|“", "Sie sagte »|nein|« und “|no|”|."],
+    "german": ["Er rief|: „|Komm|.|“", "Sie sagte »|nein|« und “|no|”|."],
     "spanish": ["¿|Dónde está|?", "¡|Aquí|!"],
     "french": ["L’|homme viendra|-t-il|?", "Qu'|il dise «|oui|»|."],
     "turkish": ["Ankara|'da kaldı|.", "Sonra gitti|."],
