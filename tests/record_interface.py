@@ -1,6 +1,6 @@
 """Records the public interface of the installed package, for test_released_interface.py to hold later versions to.
 
-Run it once for each release. It writes tests/stored/interface-VERSION.json, and never replaces a record.
+Run it once for each release. It writes tests/stored/interface-RELEASE.json, and never replaces a record.
 
 A record maps a heading, such as "casctl train", to its entries, and each entry to its properties. An entry has only
 properties that users can depend on, so any change to one is a break.
@@ -191,11 +191,12 @@ def describe_interface(models, recipes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--recipes", type=Path, default=TESTS.parent / "recipes", help="the release's recipes folder")
-    recipes = parser.parse_args().recipes
-    path = STORED / f"interface-{cas_lstm_plugins.__version__}.json"
+    parser.add_argument("release", help="its version, or its commit")
+    arguments = parser.parse_args()
+    path = STORED / f"interface-{arguments.release}.json"
     if path.exists():
-        parser.error(f"{path} exists already. Raise the version first.")
-    record = describe_interface(load_stored_models(), recipes)
+        parser.error(f"{path} exists, and must stay as it is.")
+    record = describe_interface(load_stored_models(), arguments.recipes)
     lines = [f"{json.dumps(heading)}:{json.dumps(record[heading], separators=(',', ':'))}" for heading in record]
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 

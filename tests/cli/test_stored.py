@@ -7,15 +7,16 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import torch
 
+import cas_lstm_plugins
 from cas_lstm_plugins.storage import run_folder
-from cas_lstm_plugins.storage.manifest import FORMAT_VERSION
 
 STORED = Path(__file__).parent.parent / "stored"
 RECORDS = {
-    (f"format-{version}", family): record
-    for version in range(1, FORMAT_VERSION + 1)
-    for family, record in json.loads((STORED / f"format-{version}.json").read_bytes()).items()
+    (name, family): record
+    for name in ("format-1", "release-675b1d9")
+    for family, record in json.loads((STORED / f"{name}.json").read_bytes()).items()
 }
 
 
@@ -24,21 +25,29 @@ def words_and_numbers(text):
     return parts[::2], list(map(float, parts[1::2]))
 
 
+def calibrated(probabilities, run):
+    """A run's probabilities of two labels have gained a temperature, as the changelog says."""
+    [temperature] = cas_lstm_plugins.load(run).temperatures
+    return torch.tensor(probabilities).view(-1, 2).log().div(temperature).softmax(1).flatten().tolist()
+
+
 def unpack(name, folder):
     with tarfile.open(STORED / f"{name}.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(folder)
 
 
-def test_a_released_sweep_gives_its_report_and_takes_another_seed(casctl, tmp_path, monkeypatch):
-    unpack("format-1", tmp_path)
-    unpack("sweep-0.1.0", tmp_path)
+@pytest.mark.parametrize("archives", [("format-1", "sweep-0.1.0"), ("release-675b1d9",)])
+def test_a_released_sweep_gives_its_report_and_takes_another_seed(casctl, archives, tmp_path, monkeypatch):
+    for name in archives:
+        unpack(name, tmp_path)
     monkeypatch.chdir(tmp_path)
     released = json.loads(Path("sweep/results.json").read_bytes())
     assert json.loads(casctl("report", "sweep", "--json").out)["sweeps"][0]["tables"] == released["sweeps"][0]["tables"]
 
-    _, *words = shlex.split(released["sweeps"][0]["command"].replace("--seeds 1", "--seeds 2"))
-    assert "Training 2 runs" in casctl(*words, "--save-interval-updates", 1000).err
+    command = released["sweeps"][0]["command"].replace("--seeds 1", "--seeds 2")
+    _, *words = shlex.split(command.replace("--save-interval-updates 100", "--save-interval-updates 1000"))
+    assert "Training 2 runs" in casctl(*words).err
     comparison = json.loads(casctl("compare", "sweep/mogrifier", "--against", "sweep/lstm", "--json").out)
     assert [len(group["values"]) for group in comparison["groups"]] == [2, 2]
     assert not [note for note in comparison["notes"] if "more than their seed" in note]
@@ -52,9 +61,13 @@ def test_a_stored_family_gives_its_output_and_trains_on(casctl, version, family,
     for model, text in ((run, []), (f"{family}/export", ["--data", data])):
         words, scores = words_and_numbers(record["output"])
         output = casctl(*record["command"].format(model).split()).out
+        if family == "classifier" and model == run:
+            scores = calibrated(scores, run)
         assert scores and words_and_numbers(output) == (words, pytest.approx(scores, rel=1e-4, abs=2e-4))
         figures = json.loads(casctl("evaluate", model, *text, "--json").out)
         numbers = {name: value for name, value in record["figures"].items() if isinstance(value, int | float)}
+        if family == "classifier" and model == run:
+            assert figures["cross_entropy"] <= numbers.pop("cross_entropy") + 1e-6
         assert numbers and {name: figures[name] for name in numbers} == pytest.approx(numbers, rel=1e-3)
     before = run_folder.latest(Path(run)).updates
     casctl("train", data, "--arch", record["arch"], "--out", run, "--max-updates", before + 1)
