@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from cas_lstm_plugins.corpora.copies import warn_of_overlap
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families import Family, family_of
 from cas_lstm_plugins.families.base import Announce
@@ -17,6 +18,7 @@ from cas_lstm_plugins.files import atomic_write, sha256
 from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput, Evaluation
 from cas_lstm_plugins.records import from_json, json_text, optional, to_json
 from cas_lstm_plugins.storage import run_folder
+from cas_lstm_plugins.storage.data_folder import reference
 from cas_lstm_plugins.storage.manifest import FORMAT_VERSION, DataManifest, Manifest, RunManifest, read_manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 
@@ -98,6 +100,15 @@ def partial_text(model: ModelFolder, data: Path | None) -> list[str]:
     """Why the text that a model was trained on, or the data that it is evaluated on, is not a whole corpus."""
     of_data = read_manifest(data, DataManifest).partial if data else []
     return list(dict.fromkeys([*model.manifest.partial, *of_data]))
+
+
+def warn_if_seen_in_training(model: ModelFolder, text: EvalInput) -> None:
+    """Repeats what preprocessing found, if the text is a split of the model's own data."""
+    if text.source or text.references:
+        return
+    if text.data and reference(text.data, read_manifest(text.data, DataManifest)).sha256 != model.manifest.data.sha256:
+        return
+    warn_of_overlap(model.manifest.overlap, family_of(model.manifest).find_split(model, text).name)
 
 
 @dataclass(frozen=True, kw_only=True)

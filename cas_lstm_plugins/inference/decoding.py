@@ -2,15 +2,17 @@
 
 import math
 import random
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cas_lstm_plugins.architectures.base import flag_name
-from cas_lstm_plugins.corpora.splitting import join_sentences
-from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.corpora.documents import SHAPES
+from cas_lstm_plugins.errors import UserError, check_count, unknown_choice
 
 DEFAULT_BEAM = 5
+WIDEST_BEAM = 2_000
+MOST_SAMPLES = 1_000_000  # for one prompt or line
+MOST_NEW_TOKENS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Sampling:
 
     def __post_init__(self) -> None:
         _check_counts(self, "samples", "max_tokens", "top_k", "batch_size")
+        check_count("The number of samples", self.samples, MOST_SAMPLES)
+        check_count("--max-tokens", self.max_tokens or 1, MOST_NEW_TOKENS)
         if not 0 <= self.temperature < math.inf:
             raise UserError(f"The temperature is {self.temperature}. Give 0 or more; 0.5 to 1 is usual.")
         if not 0 < self.top_p <= 1:
@@ -64,35 +68,27 @@ class Decoding:
     beam: int | None = None  # DEFAULT_BEAM, or the number of hypotheses asked for if that is more
     length_penalty: float = 1.0
     batch_size: int = 64  # sentences
-    max_length: int | None = None  # subwords above which a line is split; by default from the training data
-    sentence_ends: str | None = None  # the characters at which it is split; by default the model's
+    max_length: int | None = None  # subwords above which a sentence is cut; by default from the training data
+    sentence_ends: str | None = None  # the characters that end a sentence; by default the model's
+    shape: str = "text"  # of the document: "text", "markdown", or "lines" that have nothing to do with each other
 
     def __post_init__(self) -> None:
         _check_counts(self, "beam", "batch_size", "max_length")
+        if self.shape not in SHAPES:
+            raise unknown_choice("shape", self.shape, SHAPES)
         if not -10 <= self.length_penalty <= 10:
             raise UserError(f"The length penalty is {self.length_penalty}. Give -10 to 10; 0 to 2 is usual.")
 
     def beam_for(self, n: int) -> int:
         """The beam that finds the `n` best."""
         beam = self.beam or max(DEFAULT_BEAM, n)
+        check_count("--beam" if self.beam else "--nbest", beam, WIDEST_BEAM)
         if not 1 <= n <= beam:
             raise UserError(f"A beam of {beam} gives from 1 to {beam} hypotheses, not {n}. Change --nbest or --beam.")
         return beam
 
     def scored(self, text: str, log_prob: float, tokens: int) -> Scored:
         return Scored(text, log_prob / max(tokens, 1) ** self.length_penalty, log_prob, tokens)
-
-    def join(self, parts: Sequence[Sequence[Scored]]) -> list[Scored]:
-        """Hypotheses for a line from those of its parts: the best of each together, then the second best, and so on."""
-        rows = list(zip(*parts, strict=False)) or [()]
-        return [
-            self.scored(
-                join_sentences(part.text for part in row),
-                sum((part.log_prob for part in row), 0.0),
-                sum(part.tokens for part in row),
-            )
-            for row in rows
-        ]
 
 
 def search_options(*, sample: bool = False, **options: Any) -> tuple[Decoding, Sampling | None]:

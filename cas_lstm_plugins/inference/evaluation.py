@@ -19,10 +19,10 @@ class EvalInput:
     split: str | None = None  # by default "test", or "valid" if there is none
     data: Path | None = None  # the data folder to take it from; by default the model's
     source: Path | None = None
-    reference: Path | None = None
+    references: Sequence[Path] = ()
     encoding: str = "utf-8"
     columns: ColumnSpec = field(default_factory=ColumnSpec)
-    reference_column: str | None = None
+    reference_columns: Sequence[str] = ()
     lines: bool = False  # whether every line is text, even in what looks like a table
 
     def text_layout(self) -> TextLayout:
@@ -30,7 +30,7 @@ class EvalInput:
         if len(self.columns.texts) > 1:
             raise UserError("This model takes one --text-column. A translator's references are --reference-column.")
         column = self.columns.texts[0] if self.columns.texts else None
-        return TextLayout(column, plain=self.lines, reference_column=self.reference_column)
+        return TextLayout(column, plain=self.lines)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -85,8 +85,8 @@ def test_a_paragraph_keeps_all_its_sentences(casctl, translator):
     sources, targets = zip(*PAIRS["train"][:3], strict=True)
     expected = "".join(targets) + "\n"
     assert casctl("translate", translator, stdin=" ".join(sources).encode()).out == expected
-    with_bars = " ".join(sources).replace("।", "|").encode()
-    assert "in 3 parts" in casctl("translate", translator, "--sentence-ends", "|", stdin=with_bars).err
+    with_bars = " ".join(sources).replace("।", ";").encode()
+    assert casctl("translate", translator, "--sentence-ends", ";", stdin=with_bars).out.count("。") == 3
     assert "words may be left out" in casctl("translate", translator, stdin=with_bars).err
 
 

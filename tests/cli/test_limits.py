@@ -23,6 +23,12 @@ def test_a_huge_count_is_refused_with_its_limit(casctl, data, tmp_path, command,
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("words", ["generate -n", "generate --max-tokens", "translate --beam", "translate --nbest"])
+def test_a_huge_search_is_refused_before_a_model_is_opened(casctl, words):
+    command, option = words.split()
+    assert "1,000,000,000, and must be" in casctl(command, "absent", option, 10**9, status=1).err
+
+
 def test_python_meets_the_same_limits():
     with pytest.raises(UserError, match="--train-size"):
         CFLOptions(train_size=10**9)

@@ -7,7 +7,7 @@ import pytest
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora.bleu_tokenizers import choose_bleu_tokenizer, make_bleu
 from cas_lstm_plugins.corpora.scripts import ScriptCounts
-from cas_lstm_plugins.corpora.splitting import join_sentences, split_sentences
+from cas_lstm_plugins.corpora.splitting import Splitter, join_sentences, split_sentences
 from cas_lstm_plugins.corpora.words import Tokenizer, choose_tokenizer
 
 ENGLISH = "The old dog sleeps in the garden behind our house."
@@ -107,5 +107,5 @@ def test_thai_that_is_cut_into_words_is_one_sentence():
 
 def test_given_marks_replace_the_usual_ones():
     line = "Ποιος; Εγώ. Ναι ] Όχι"
-    assert split_sentences(line, ";]^") == ["Ποιος;", "Εγώ. Ναι ]", "Όχι"]
-    assert split_sentences(line, "") == [line]
+    assert Splitter(marks=";]^").split(line) == ["Ποιος;", "Εγώ. Ναι ]", "Όχι"]
+    assert Splitter(marks="").split(line) == [line]

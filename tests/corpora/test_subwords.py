@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora import verb_final
-from cas_lstm_plugins.corpora.splitting import split_line
+from cas_lstm_plugins.corpora.splitting import cut_to_limit
 from cas_lstm_plugins.corpora.subwords import (
     ALGORITHMS,
     BOS,
@@ -111,16 +111,11 @@ def test_tidy():
     assert tidy("\ufeff a\t\r\u2028b\u2581c\u00a0d e\u0301\x85") == "a b c\u00a0d é"
 
 
-def test_long_lines_are_cut_at_sentence_ends_first(model):
-    sentences = [TEXT[0], "Ich sehe z. b. den Hund!", TEXT[1]]
-    assert [model.decode(part) for part in split_line(" ".join(sentences), model, 200)] == sentences
-
-
 @given(
     words=st.lists(st.sampled_from(["der", "Hund.", "Katze", "sieht", "u" * 40]), min_size=1), limit=st.integers(1, 30)
 )
 def test_splitting_loses_nothing(model, words, limit):
-    parts = split_line(" ".join(words), model, limit)
+    parts = cut_to_limit(model.encode([" ".join(words)])[0], model, limit)
     assert all(0 < len(part) <= limit for part in parts)
     assert model.decode(itertools.chain(*parts)) == " ".join(words)
     if limit >= 16 and "u" * 40 not in words:
@@ -129,4 +124,4 @@ def test_splitting_loses_nothing(model, words, limit):
 
 def test_a_line_with_no_spaces_is_not_cut_inside_a_character(model):
     line = "ЖកЖ𠮷" * 5
-    assert "".join(model.decode(part) for part in split_line(line, model, 7)) == line
+    assert "".join(model.decode(part) for part in cut_to_limit(model.encode([line])[0], model, 7)) == line

@@ -1,13 +1,18 @@
+import csv
+import itertools
+import json
 import math
 import re
 import shutil
 import unicodedata
 
 import pytest
+import sacrebleu
 import torch
 
 import cas_lstm_plugins
 from cas_lstm_plugins import UserError
+from cas_lstm_plugins.corpora import verb_final
 from cas_lstm_plugins.corpora.segments import read_pairs
 from cas_lstm_plugins.corpora.subwords import EOS
 from cas_lstm_plugins.models.weights import read_checkpoint, read_weights
@@ -62,15 +67,87 @@ def test_an_ensemble_averages_probabilities(run, raw_run):
 
 def test_blank_lines_empty_input_and_decomposed_accents(model, sides):
     assert model.translate([]) == []
-    assert model.translate(["", " \t"]) == ["", ""]
+    assert model.translate(["", " \t"]) == ["", " \t"]
     assert model.translate(unicodedata.normalize("NFD", line) for line in sides[0]) == model.translate(sides[0])
 
 
-def test_a_long_line_is_translated_sentence_by_sentence(model, sides, caplog):
-    assert model.translate(["", " ".join(sides[0])]) == ["", " ".join(model.translate(sides[0]))]
-    assert "Line 2 is over the model's length limit" in caplog.text
-    assert model.translate([" ".join(sides[0][:4])]) == [" ".join(model.translate(sides[0][:4]))]
+def test_a_line_is_translated_sentence_by_sentence(model, sides, caplog):
+    for count in (2, len(sides[0])):
+        assert model.translate(["", " ".join(sides[0][:count])]) == ["", " ".join(model.translate(sides[0][:count]))]
+    assert not caplog.text
+    model.translate([" ".join(sides[0][:4])], sentence_ends="")
     assert "Line 1 is longer than any training sentence" in caplog.text
+
+
+def test_capitals_and_markup_change_nothing_else(model, sides):
+    lines, ordinary = sides[0][:10], model.translate(sides[0][:10])
+    assert model.translate(map(str.upper, lines)) == list(map(str.upper, ordinary))
+    assert model.translate(map(str.title, lines)) == ordinary
+    assert model.translate(f"  - **{line}** 😀" for line in lines) == [f"  - **{line}** 😀" for line in ordinary]
+
+
+def test_the_command_keeps_a_documents_shape(casctl, run, model, sides, tmp_path):
+    source, [target] = sides[0][0], model.translate(sides[0][:1])
+    for name, document in {
+        "film.srt": "1\n00:00:01,000 --> 00:00:02,000\n<i>{}</i>\n\n",
+        "film.vtt": "WEBVTT\n\nNOTE Hund\n\nintro\n00:01.000 --> 00:02.000 align:start\n{}\n",
+        "page.md": "| {0} | 3 |\n|---|---|\n\n    der Hund\n\n1. {0}\n",
+    }.items():
+        (tmp_path / name).write_text(document.format(source), encoding="utf-8")
+        assert casctl("translate", run, "--input", tmp_path / name).out == document.format(target)
+    rows = casctl("translate", run, "--nbest", 1, stdin=f"\t{source}".encode()).out
+    assert rows.rstrip("\n").split("\t")[2:] == [f" {target}"]
+
+
+def test_every_reference_counts(casctl, run, corpus, sides, tmp_path):
+    source, reference = corpus["test"]
+    other = [line.replace("the", "a") for line in sides[1]]
+    (tmp_path / "other.en").write_text("\n".join(other), encoding="utf-8")
+    with (tmp_path / "all.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("de", "first", "second"), *zip(sides[0], other, sides[1], strict=True)])
+    files = ["--input", source, "--reference", tmp_path / "other.en", "--reference", reference]
+    columns = ["-i", tmp_path / "all.csv", "--text-column", "de", "--reference-column", 2, "--reference-column", 3]
+    for words in (files, columns):
+        metrics = json.loads(casctl("evaluate", run, *words, "--json", "--output", tmp_path / "out").out)
+        translations = (tmp_path / "out").read_text(encoding="utf-8").splitlines()
+        assert metrics["bleu"] == sacrebleu.corpus_bleu(translations, [other, sides[1]]).score
+        assert metrics["bleu"] > sacrebleu.corpus_bleu(translations, [other]).score
+        assert metrics["signature"].startswith("nrefs:2")
+    assert "a line for every source" in casctl("evaluate", run, *files, "--reference", corpus["train"][1], status=1).err
+
+
+def test_a_missing_reference_is_no_translation(casctl, run, sides, tmp_path):
+    def bleu(*rows):
+        (tmp_path / "test.tsv").write_text("".join("\t".join(row) + "\n" for row in rows), encoding="utf-8")
+        columns = ["--text-column", "de", "--reference-column", "en"]
+        done = casctl("evaluate", run, "--input", tmp_path / "test.tsv", *columns, "--json")
+        return json.loads(done.out)["bleu"], "no reference" in done.err
+
+    rows = [("de", "en"), *zip(sides[0][:9], sides[1], strict=False)]
+    assert bleu(*rows, (sides[0][9], "NA")) == (bleu(*rows)[0], True)
+
+
+def test_evaluation_repeats_an_overlap_and_finds_slipped_references(casctl, fit, corpus, write_pairs, tmp_path):
+    pairs = list(itertools.islice(verb_final.sentence_pairs(), 300))
+    files = write_pairs(tmp_path / "seen", pairs)
+    casctl(
+        "preprocess",
+        "translation",
+        "--train",
+        *files,
+        "--valid",
+        *corpus["valid"],
+        "--test",
+        *files,
+        "--out",
+        tmp_path / "data",
+    )
+    fit(tmp_path / "run", data=tmp_path / "data", max_updates=1)
+    assert "'test' split overlaps" in casctl("evaluate", tmp_path / "run", "--beam", 1).err
+    sources, targets = zip(*pairs, strict=True)
+    source, reference = write_pairs(tmp_path / "slipped", zip(sources[:-1], targets[:99] + targets[100:], strict=True))
+    warnings = casctl("evaluate", tmp_path / "run", "-i", source, "--reference", reference, "--beam", 1).err
+    assert "reference 1" in warnings and "overlaps" not in warnings
 
 
 def test_unseen_characters_are_reported_without_a_flood(model, caplog):
@@ -98,7 +175,7 @@ def test_an_export_has_no_pickle_and_gives_the_same_results(run, model, sides, t
 
 
 def test_averaging(run, tmp_path):
-    export(run, tmp_path / "model", average=3)
+    export(run, tmp_path / "model", average=3, even_if_worse=True)
     last = [read_weights(run / f"checkpoint{epoch}.pt") for epoch in (10, 11, 12)]
     expected = {name: torch.stack([weights[name] for weights in last]).mean(0) for name in last[0]}
     torch.testing.assert_close(read_weights(tmp_path / "model/model.safetensors"), expected)
@@ -134,7 +211,9 @@ def test_unsafe_or_damaged_checkpoints_are_refused(run, tmp_path):
         (lambda model: model.translate("one string"), "list of sentences"),
         (lambda model: model.translate(["a", float("nan")]), "Line 2 is not text"),
         (lambda model: model.nbest(["a"], 3, beam=2), "not 3"),
-        (lambda model: model.translate(["a"], beam=5000), "wider than the vocabulary"),
+        (lambda model: model.translate(["a"], beam=1500), "wider than the vocabulary"),
+        (lambda model: model.nbest(["a"], 10**9), "up to the limit"),
+        (lambda model: model.nbest(["a"], 10**9, sample=True), "up to the limit"),
         (lambda model: model.translate(["a"], batch_size=0), "at least 1"),
         (lambda model: model.score(["a", "b"], ["a"]), "2 sources but 1"),
         (lambda model: model.score(["Hund " * 2000], ["a"]), "Line 1 has 2000"),

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from cas_lstm_plugins.architectures import Settings
 from cas_lstm_plugins.corpora.bleu_tokenizers import DEFAULT_TOKENIZER, choose_bleu_tokenizer, make_bleu
-from cas_lstm_plugins.corpora.segments import read_pairs
-from cas_lstm_plugins.corpora.text import STDIN
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.base import Announce, Family
-from cas_lstm_plugins.families.translation.info import TASK, TranslationInfo, stored_pairs, text_form_of
+from cas_lstm_plugins.families.translation.info import TASK, TranslationInfo, habits_of, stored_pairs, text_form_of
 from cas_lstm_plugins.families.translation.metrics import TranslationMetrics
+from cas_lstm_plugins.families.translation.references import read_test_set
 from cas_lstm_plugins.inference.decoding import DEFAULT_BEAM
 from cas_lstm_plugins.inference.evaluation import EvalConfig, Evaluation
 from cas_lstm_plugins.records import to_json
@@ -68,9 +67,11 @@ class TranslationFamily(Family):
     def data_notes(self, data: DataManifest) -> list[str]:
         info = data.info(TranslationInfo)
         ends = "every script's sentence ends" if info.sentence_ends is None else f"any of {info.sentence_ends!r}"
+        most = info.habits.sentences if info.habits else 1
+        paragraphs = f", if they have more sentences than the {most} that training lines may have" if most > 1 else ""
         return [
             f"BLEU will use sacreBLEU's tokeniser {info.bleu_tokenizer} (--bleu-tokenizer).",
-            f"Long lines will be split at {ends} (--sentence-ends).",
+            f"Lines will be split at {ends} (--sentence-ends){paragraphs}.",
         ]
 
     def data_contents(self, data: DataManifest) -> str:
@@ -99,9 +100,9 @@ class TranslationFamily(Family):
         # fairseq-train can read a data folder in either direction, and what was chosen for one does not suit the other.
         languages = [task_options["source_lang"], task_options["target_lang"]]
         if languages != info.languages:
-            info = dataclasses.replace(info, languages=languages, bleu_tokenizer=None, sentence_ends=None)
+            info = dataclasses.replace(info, languages=languages, bleu_tokenizer=None, sentence_ends=None, habits=None)
         tokenizer = task_options.get("eval_bleu_tokenizer") or info.bleu_tokenizer
-        return manifest.details | to_json(info) | {"bleu_tokenizer": tokenizer}
+        return to_json(dataclasses.replace(info, bleu_tokenizer=tokenizer))
 
     def training_notes(self, run: Manifest, args: Namespace) -> list[str]:
         if not getattr(args, "eval_bleu", False) or args.eval_tokenized_bleu:
@@ -111,6 +112,9 @@ class TranslationFamily(Family):
 
     def card_facts(self, manifest: Manifest) -> Mapping[str, str]:
         return {"Languages": " to ".join(_languages(manifest))}
+
+    def export_details(self, folder: ModelFolder) -> dict[str, Any]:
+        return to_json(dataclasses.replace(folder.manifest.info(TranslationInfo), habits=habits_of(folder)))
 
     def ensemble_key(self, manifest: Manifest) -> object:
         return _languages(manifest)
@@ -134,26 +138,23 @@ class TranslationFamily(Family):
 
     def evaluate(self, folders: Sequence[ModelFolder], config: EvalConfig, announce: Announce) -> Evaluation:
         text = config.text
-        if text.reference:
-            split_name = None
-            pairs = list(
-                read_pairs(
-                    text.source or STDIN, text.reference, text.encoding, layout=text.text_layout(), compose=False
-                )
-            )
-        elif text.source:
+        if text.source and not text.references:
             raise UserError("BLEU needs a reference translation. Name it with --reference, or with --reference-column.")
+        split = None if text.references else self.find_split(folders[0], text)
+        if split:
+            sources, targets = zip(*stored_pairs(split.folder, split.name, split.endings), strict=True)
+            references = [targets]
         else:
-            split = self.find_split(folders[0], text)
-            split_name = split.name
-            pairs = stored_pairs(split.folder, split.name, split.endings)
-        from cas_lstm_plugins.families.translation.evaluation import evaluate_pairs
+            sources, references = read_test_set(text)
+        from cas_lstm_plugins.families.translation.evaluation import evaluate_translator
 
-        return evaluate_pairs(folders, pairs, split_name, config)
+        return evaluate_translator(folders, sources, references, split and split.name, config)
 
     def is_outdated(self, manifest: Manifest, evaluation: Evaluation, method: Mapping[str, Any]) -> bool:
-        # Where the language's code did not tell it better, version 0.1.0 cut text that has no spaces at spaces.
         assert isinstance(evaluation.metrics, TranslationMetrics)
+        if not manifest.text_form and evaluation.metrics.by_sentence is None:
+            return True
+        # Where the language's code did not tell it better, version 0.1.0 cut text that has no spaces at spaces.
         was_chosen = method.get("tokenize") or manifest.info(TranslationInfo).bleu_tokenizer
         if was_chosen or f"|tok:{DEFAULT_TOKENIZER}|" not in evaluation.metrics.signature:
             return False

@@ -1,5 +1,6 @@
 """Word alignments: from attention between subwords to links between the words of the user's text."""
 
+import bisect
 import codecs
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ import numpy as np
 import regex
 
 from cas_lstm_plugins.corpora.scripts import UNSPACED_LETTER, ScriptCounts
+from cas_lstm_plugins.corpora.spans import Fragment
 from cas_lstm_plugins.corpora.subwords import BYTE_VALUES, UNK, WORD_START, Subwords
 from cas_lstm_plugins.corpora.text_forms import TextForm
 
@@ -42,6 +44,35 @@ def _count_letters(text: str) -> int:
     return sum(map(len, text.split()))
 
 
+def word_starts(line: str, characters: bool) -> list[int]:
+    """The offset of each word. With `characters`, each character of a script with no spaces is one."""
+    starts = []
+    end = 0
+    for word in _words(line, characters):
+        starts.append(line.index(word, end))
+        end = starts[-1] + len(word)
+    return starts
+
+
+def _words(line: str, characters: bool) -> list[str]:
+    return (_UNSPACED_CHARACTER.sub(r" \g<0> ", line) if characters else line).split()
+
+
+def traced_alignment(source: str, fragments: Sequence[Fragment], characters: bool) -> Alignment:
+    """The alignment of a line with the translation that these fragments spell, from where each came from."""
+    target = "".join(fragment.text for fragment in fragments)
+    fragment_ends = list(itertools.accumulate(len(fragment.text) for fragment in fragments))
+    source_starts = word_starts(source, characters)
+    origins = (fragments[bisect.bisect_right(fragment_ends, start)].origin for start in word_starts(target, characters))
+    links = [(max(bisect.bisect_right(source_starts, origin) - 1, 0), word) for word, origin in enumerate(origins)]
+    return Alignment(
+        text=target,
+        source_words=_words(source, characters),
+        target_words=_words(target, characters),
+        links=links if source_starts else [],
+    )
+
+
 class WordAligner:
     """Links each target word to the source word that its subwords attend to most, in all.
 
@@ -64,8 +95,8 @@ class WordAligner:
 
     def align(self, source: str, target: str, parts: Sequence[AttendedPart]) -> Alignment:
         """The alignment of two raw lines, whose subwords are those of the `parts` in order."""
-        source_words = self._words(source)
-        target_words = self._words(target)
+        source_words = _words(source, self._characters)
+        target_words = _words(target, self._characters)
         words_of_source = self._words_of_pieces([token for part in parts for token in part.source], source_words, 0)
         words_of_target = self._words_of_pieces([token for part in parts for token in part.target], target_words, 1)
 
@@ -82,9 +113,6 @@ class WordAligner:
                 best[target_word] = max(candidate, best.get(target_word, candidate))
         links = [(best[target_word][1], target_word) for target_word in sorted(best)]
         return Alignment(text=target, source_words=source_words, target_words=target_words, links=links)
-
-    def _words(self, line: str) -> list[str]:
-        return (_UNSPACED_CHARACTER.sub(r" \g<0> ", line) if self._characters else line).split()
 
     def _words_of_pieces(self, tokens: list[int], words: list[str], side: int) -> Iterator[list[int]]:
         """For each subword, the number of the word of each of its letters."""

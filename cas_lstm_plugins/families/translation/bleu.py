@@ -10,6 +10,7 @@ from sacrebleu.significance import PairedTest
 
 from cas_lstm_plugins.corpora.bleu_tokenizers import DEFAULT_TOKENIZER, choose_bleu_tokenizer, make_bleu
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.families.translation.references import References
 
 logger = logging.getLogger(__name__)
 
@@ -18,9 +19,9 @@ def _looks_tokenised(lines: Sequence[str]) -> bool:
     return sum(line.rstrip().endswith(" .") for line in lines) >= min(100, max(1, len(lines) / 4))
 
 
-def tokenized_bleu(hypotheses: Sequence[str], references: Sequence[str]) -> float:
+def tokenized_bleu(hypotheses: Sequence[str], references: References) -> float:
     """The BLEU of older papers, on text as it was cut for the model and with no smoothing."""
-    return BLEU(tokenize="none", smooth_method="none", force=True).corpus_score(hypotheses, [references]).score
+    return BLEU(tokenize="none", smooth_method="none", force=True).corpus_score(hypotheses, references).score
 
 
 def paired_bootstrap(
@@ -60,12 +61,12 @@ class Scorer:
         self._bleu = make_bleu(tokenizer, lowercase)
         self._chrf = CHRF(lowercase=lowercase)
 
-    def _warn_if_not_composed(self, hypotheses: Sequence[str], references: Sequence[str], score: float) -> None:
+    def _warn_if_not_composed(self, hypotheses: Sequence[str], references: References, score: float) -> None:
         """Translations are in NFC, and sacreBLEU compares code points."""
-        composed = [unicodedata.normalize("NFC", line) for line in references]
-        if composed == list(references):
+        composed = [[unicodedata.normalize("NFC", line) for line in lines] for lines in references]
+        if composed == list(map(list, references)):
             return
-        composed_score = self._bleu.corpus_score(hypotheses, [composed]).score
+        composed_score = self._bleu.corpus_score(hypotheses, composed).score
         if composed_score != score:
             logger.warning(
                 "The references are not in Unicode's form NFC, as translations are, so some equal letters do not "
@@ -73,21 +74,21 @@ class Scorer:
                 composed_score,
             )
 
-    def __call__(self, hypotheses: Sequence[str], references: Sequence[str]) -> dict[str, Any]:
+    def __call__(self, hypotheses: Sequence[str], references: References) -> dict[str, Any]:
         """The fields of `TranslationMetrics` that come from sacreBLEU."""
-        if len(hypotheses) != len(references):  # sacreBLEU would score the shorter count without a word
-            raise UserError(f"There are {len(hypotheses)} translations but {len(references)} references.")
-        if _looks_tokenised(references) or _looks_tokenised(hypotheses):
+        if len(hypotheses) != len(references[0]):  # sacreBLEU would score the shorter count without a word
+            raise UserError(f"There are {len(hypotheses)} translations but {len(references[0])} references.")
+        if _looks_tokenised(references[0]) or _looks_tokenised(hypotheses):
             logger.warning("The text looks tokenised (lines end in ' .'), so this BLEU is not comparable with others.")
-        bleu = self._bleu.corpus_score(hypotheses, [references])
+        bleu = self._bleu.corpus_score(hypotheses, references)
         if bleu.totals[-1] == 0 < bleu.sys_len:
             logger.warning("No translation has four tokens, so BLEU is 0. Read chrF, or give --tokenize char.")
         self._warn_if_not_composed(hypotheses, references, bleu.score)
         return {
             "bleu": bleu.score,
-            "chrf": self._chrf.corpus_score(hypotheses, [references]).score,
+            "chrf": self._chrf.corpus_score(hypotheses, references).score,
             "signature": str(self._bleu.get_signature()),
             "chrf_signature": str(self._chrf.get_signature()),
             "length_ratio": bleu.ratio,
-            "sentences": len(references),
+            "sentences": len(hypotheses),
         }

@@ -20,6 +20,7 @@ class TranslationMetrics(Metrics):
     beam: int
     length_penalty: float
     tokenized_bleu: float | None = optional()  # for a protocol that tokenises
+    by_sentence: bool | None = optional()  # whether lines were split into sentences; version 0.1.0 split few
 
     def summary(self, source: str) -> Summary:
         return [

@@ -19,6 +19,7 @@ from cas_lstm_plugins.corpora.text_forms import text_form
 from cas_lstm_plugins.corpora.unknown_text import warn_of_unwritable
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.families.base import Announce
+from cas_lstm_plugins.families.translation.habits import learn_habits
 from cas_lstm_plugins.families.translation.info import TASK, TranslationInfo, binary_prefixes, stored_pairs
 from cas_lstm_plugins.families.translation.reading import ParallelCorpus, SplitFiles
 from cas_lstm_plugins.files import atomic_dir
@@ -242,6 +243,7 @@ def preprocess_translation(
             longest_source=train.longest[0],
             bleu_tokenizer=options.bleu_tokenizer or choose_bleu_tokenizer(references),
             sentence_ends=options.sentence_ends,
+            habits=None if form else learn_habits(_unspool(spool), train.read, languages[0], options.sentence_ends),
         )
         settings = replace(options, vocab_size=options.vocab_size or subwords.DEFAULT_SIZE)
         return writer.finish(

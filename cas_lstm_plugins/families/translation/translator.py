@@ -7,20 +7,32 @@ from typing import Any
 
 from torch import Tensor
 
+from cas_lstm_plugins.corpora.documents import Passage, read_passages
 from cas_lstm_plugins.corpora.lines import LineWarnings, checked_lines, chunks
-from cas_lstm_plugins.corpora.splitting import split_line
+from cas_lstm_plugins.corpora.spans import Fragment
+from cas_lstm_plugins.corpora.splitting import Splitter, cut_to_limit, join_sentences
 from cas_lstm_plugins.corpora.subwords import SPECIALS, Subwords
 from cas_lstm_plugins.corpora.text_forms import TextForm
 from cas_lstm_plugins.corpora.unknown_text import listing
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.translation.alignment import Alignment, AttendedPart, WordAligner
+from cas_lstm_plugins.families.translation.alignment import Alignment, AttendedPart, WordAligner, traced_alignment
 from cas_lstm_plugins.families.translation.ensemble import Ensemble, Hypothesis, Tokens
 from cas_lstm_plugins.families.translation.multi_device import MultiDeviceEnsemble
-from cas_lstm_plugins.inference.decoding import Decoding, Sampling, Scored, search_options
+from cas_lstm_plugins.families.translation.sentences import (
+    Sentence,
+    SentenceFinder,
+    copied,
+    joined,
+    missing_numbers,
+    traced_tokens,
+    whole_line,
+)
+from cas_lstm_plugins.inference.decoding import DEFAULT_BEAM, Decoding, Sampling, Scored, search_options
 from cas_lstm_plugins.inference.embed_options import Embedding
 from cas_lstm_plugins.inference.embedding import embed_lines
 from cas_lstm_plugins.inference.words import WordReader
 
+_HYPOTHESES_AT_ONCE = 10_000
 _ALWAYS_SCORED = 1024  # subwords; a pair of this length is scored however short the training pairs were
 
 
@@ -45,17 +57,53 @@ class _Pair:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Translation:
-    scored: Scored  # in the model's text form
-    pair: _Pair
+class _Job:
+    """A sentence to translate."""
+
+    number: int  # of its passage's first line
+    sentence: Sentence
+    parts: list[Tokens]  # several if it is too long
+
+
+@dataclasses.dataclass
+class _Output:
+    """One translation of a job, as the model wrote it."""
+
+    job: _Job
+    parts: Sequence[_Candidate]
+    alignment: Alignment | None = None
 
     @property
-    def restored(self) -> Scored:
-        return dataclasses.replace(self.scored, text=self.pair.target)
+    def text(self) -> str:
+        return join_sentences(part.text for part in self.parts)
+
+
+@dataclasses.dataclass(frozen=True)
+class Translation:
+    scored: Scored
+    as_written: str  # in the model's text form
+    alignment: Alignment | None
 
 
 def _scored(candidate: _Candidate, decoding: Decoding) -> Scored:
     return decoding.scored(candidate.text, candidate.log_prob, len(candidate.tokens) + 1)
+
+
+def _warn_of_losses(passage: Passage, outputs: Sequence[_Output], translation: str, warnings: LineWarnings) -> None:
+    if missing := missing_numbers(passage.text, translation):
+        warnings.warn(passage.number, "has a number that its translation lacks", f"{listing(missing)}.")
+    if not all(output.text for output in outputs):
+        warnings.warn(passage.number, "has a sentence with an empty translation", "the model wrote nothing for it.")
+
+
+def _without_line_end(line: str) -> str:
+    """The lines of an open file have one. A whole document keeps its own."""
+    bare = line.removesuffix("\n").removesuffix("\r")
+    return line if "\n" in bare else bare
+
+
+def _blocks_of(lines: Iterable[str]) -> Iterator[list[str]]:
+    return chunks(map(_without_line_end, checked_lines(lines)))
 
 
 def _checked_pairs(sources: Iterable[str], targets: Iterable[str]) -> list[tuple[str, str]]:
@@ -70,8 +118,8 @@ class Translator:
     """Translates and scores raw text. Results come in the order of the input.
 
     The keyword options of its methods are the fields of `Decoding`: `beam`, `length_penalty`, `batch_size`,
-    `max_length` and `sentence_ends`. With `sample=True`, translations are drawn at random, and `temperature`, `top_k`,
-    `top_p` and `seed` are as in `Sampling`. `translate`, `nbest`, `score`, `align` and `embed` are the public
+    `max_length`, `sentence_ends` and `shape`. With `sample=True`, translations are drawn at random, and `temperature`,
+    `top_k`, `top_p` and `seed` are as in `Sampling`. `translate`, `nbest`, `score`, `align` and `embed` are the public
     interface. The rest serves casctl, and may change.
 
     Example:
@@ -87,6 +135,7 @@ class Translator:
         ensemble: Ensemble | MultiDeviceEnsemble,
         subwords: Subwords,
         form: TextForm,
+        finder: SentenceFinder | None,
         max_length: int,
         longest_source: int,
         sentence_ends: str | None = None,
@@ -94,6 +143,7 @@ class Translator:
         self._ensemble = ensemble
         self._subwords = subwords
         self._form = form
+        self._finder = finder
         self._max_length = max_length
         self._longest_source = longest_source
         self._sentence_ends = sentence_ends
@@ -102,7 +152,8 @@ class Translator:
         """The best translation of each line. A blank line gives a blank line.
 
         Args:
-            lines: Raw sentences. One that is longer than the training sentences is translated in parts.
+            lines: The lines of a document, each with any number of sentences. A string with line breaks in it is a
+                whole document.
         """
         return [hypotheses[0].text for hypotheses in self.nbest(lines, 1, **options)]
 
@@ -115,8 +166,8 @@ class Translator:
                 samples, in the order in which they were drawn.
         """
         decoding, sampling = search_options(**options)
-        blocks = self.translate_blocks(chunks(checked_lines(lines)), n, decoding, sampling=sampling)
-        return list(itertools.chain.from_iterable(blocks))
+        blocks = self.translate_blocks(_blocks_of(lines), n, decoding, sampling)
+        return [[found.scored for found in line] for block in blocks for line in block]
 
     def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[Scored]:
         """How likely each target is as the translation of its source.
@@ -140,8 +191,8 @@ class Translator:
         if targets is not None:
             return list(self.align_pairs(_checked_pairs(sources, targets), Decoding(**options), characters))
         decoding, sampling = search_options(**options)
-        blocks = self.align_blocks(chunks(checked_lines(sources)), 1, decoding, sampling, characters)
-        return [alignment for block in blocks for [(_, alignment)] in block]
+        blocks = self.translate_blocks(_blocks_of(sources), 1, decoding, sampling, aligned=True, characters=characters)
+        return [found.alignment for block in blocks for [found] in block if found.alignment]
 
     def embed(self, lines: Iterable[str], **options: Any) -> Tensor | list[Tensor]:
         """The encoder's states as float32 [lines, width] on the CPU, or with `pool="word"`, a list of [words, width].
@@ -159,76 +210,115 @@ class Translator:
         blocks: Iterable[Sequence[str]],
         n: int,
         decoding: Decoding,
-        restored: bool = True,
         sampling: Sampling | None = None,
-    ) -> Iterator[list[list[Scored]]]:
-        """`nbest` for a stream: each block is answered before the next is read.
-
-        Translations that are not `restored` stay in the model's text form.
-        """
-        with LineWarnings() as warnings:
-            for block in self._translations(blocks, n, decoding, sampling, warnings):
-                yield [[found.restored if restored else found.scored for found in line] for line in block]
-
-    def align_blocks(
-        self, blocks: Iterable[Sequence[str]], n: int, decoding: Decoding, sampling: Sampling | None, characters: bool
-    ) -> Iterator[list[list[tuple[Scored, Alignment]]]]:
-        """`translate_blocks`, with an alignment beside each translation."""
-        with LineWarnings() as warnings:
-            for block in self._translations(blocks, n, decoding, sampling, warnings):
-                pairs = [found.pair for line in block for found in line]
-                alignments = self._align(pairs, decoding, characters, warnings)
-                yield [[(found.restored, next(alignments)) for found in line] for line in block]
-
-    def _translations(
-        self,
-        blocks: Iterable[Sequence[str]],
-        n: int,
-        decoding: Decoding,
-        sampling: Sampling | None,
-        warnings: LineWarnings,
-    ) -> Iterator[list[list[_Translation]]]:
+        *,
+        aligned: bool = False,
+        characters: bool = False,
+    ) -> Iterator[list[list[Translation]]]:
+        """`nbest` for a stream, with alignments if they are wanted. Each block is answered before the next is read."""
         if sampling:
             sampling = dataclasses.replace(sampling, samples=n, seed=sampling.seed_or_fresh())
-        else:
-            beam = decoding.beam_for(n)
-            widest = len(self._subwords.pieces) - SPECIALS
-            if beam > widest:
-                raise UserError(f"A beam of {beam} is wider than the vocabulary. Give at most {widest}.")
-        line_numbers = itertools.count(1)
-        for block in itertools.chain.from_iterable(map(chunks, blocks)):
-            lines = {next(line_numbers): line for line in block}
-            parts_by_line = {
-                number: self._parts(number, self._form.prepare(line, 0), decoding, warnings)
-                for number, line in lines.items()
-            }
-            if sampling:
-                by_part = iter(self._sample(parts_by_line, decoding, sampling))
-            else:
-                by_part = iter(self._search(parts_by_line, n, decoding))
+        elif (beam := decoding.beam_for(n)) > (widest := len(self._subwords.pieces) - SPECIALS):
+            raise UserError(f"A beam of {beam} is wider than the vocabulary. Give at most {widest}.")
+        if decoding.sentence_ends is None:
+            decoding = dataclasses.replace(decoding, sentence_ends=self._sentence_ends)
+        by_character = characters or not aligned  # spans are placed among characters where there are no spaces
+        shape = decoding.shape if self._finder else "lines"
+        with LineWarnings() as warnings:
+            for block in read_passages(blocks, shape, join_lines=not aligned):
+                for passages in chunks(block, max(1, _HYPOTHESES_AT_ONCE // max(n, decoding.beam or 0, DEFAULT_BEAM))):
+                    jobs = [self._jobs(passage, decoding, warnings) for passage in passages]
+                    outputs = self._outputs(jobs, n, decoding, sampling, warnings)
+                    flat = [output for ranks in outputs for rank in ranks for output in rank]
+                    wanted = [output for output in flat if aligned or output.job.sentence.spans]
+                    self._align_outputs(wanted, decoding, by_character, warnings if aligned else None)
+                    yield [
+                        line
+                        for passage, ranks in zip(passages, outputs, strict=True)
+                        for line in self._lines(passage, ranks, decoding, aligned, by_character, warnings)
+                    ]
 
-            translations = []
-            for number, parts in parts_by_line.items():
-                candidates = [next(by_part) for _ in parts]
-                if any(map(self._was_cut, parts, candidates)):
-                    warnings.warn(number, "reached the output limit", "its translation may be cut short.")
-                translations.append(self._joined(number, lines[number], parts, candidates, decoding))
-            yield translations
+    def _jobs(self, passage: Passage, decoding: Decoding, warnings: LineWarnings) -> list[_Job]:
+        finder = self._finder
+        sentences = finder.sentences(passage, decoding.sentence_ends) if finder else whole_line(passage)
+        return [
+            _Job(passage.number, sentence, self._parts(passage.number, sentence.text, decoding, warnings))
+            for sentence in sentences
+        ]
+
+    def _outputs(
+        self, jobs: list[list[_Job]], n: int, decoding: Decoding, sampling: Sampling | None, warnings: LineWarnings
+    ) -> list[list[list[_Output]]]:
+        """By passage, rank and sentence. A passage's second best joins its sentences' second best, and so on."""
+        parts_by_line = {own[0].number: [part for job in own for part in job.parts] for own in jobs if own}
+        if sampling:
+            by_part = iter(self._sample(parts_by_line, decoding, sampling))
+        else:
+            by_part = iter(self._search(parts_by_line, n, decoding))
+        outputs = []
+        for own in jobs:
+            by_job = []
+            for job in own:
+                candidates = [next(by_part) for _ in job.parts]
+                if any(map(self._was_cut, job.parts, candidates)):
+                    warnings.warn(job.number, "reached the output limit", "its translation may be cut short.")
+                by_job.append([_Output(job, parts) for parts in zip(*candidates, strict=False)])
+            outputs.append([list(rank) for rank in zip(*by_job, strict=False)] or [[]])
+        return outputs
 
     def _was_cut(self, source: Tokens, candidates: list[_Candidate]) -> bool:
         return any(len(found.searched_tokens) >= self._ensemble.output_limit(len(source)) for found in candidates)
 
-    def _joined(
-        self, number: int, line: str, parts: list[Tokens], candidates: list[list[_Candidate]], decoding: Decoding
-    ) -> list[_Translation]:
-        """A line's translations, from the candidates for each of its parts."""
-        joined = decoding.join([[_scored(candidate, decoding) for candidate in of_part] for of_part in candidates])
-        translations = []
-        for rank, scored in enumerate(joined):
-            tokens = [(part, of_part[rank].tokens) for part, of_part in zip(parts, candidates, strict=True)]
-            pair = _Pair(number=number, source=line, target=self._form.restore(scored.text), parts=tokens)
-            translations.append(_Translation(scored=scored, pair=pair))
-        return translations
+    def _align_outputs(
+        self, outputs: list[_Output], decoding: Decoding, characters: bool, warnings: LineWarnings | None
+    ) -> None:
+        pairs = [
+            _Pair(
+                number=output.job.number,
+                source=output.job.sentence.text,
+                target=self._form.restore(output.text),
+                parts=[(source, found.tokens) for source, found in zip(output.job.parts, output.parts, strict=True)],
+            )
+            for output in outputs
+        ]
+        for output, alignment in zip(outputs, self._align(pairs, decoding, characters, warnings), strict=True):
+            output.alignment = alignment
+
+    def _restored(self, output: _Output, characters: bool) -> list[Fragment]:
+        sentence = output.job.sentence
+        if self._finder and [part.searched_tokens for part in output.parts] == output.job.parts:
+            return copied(sentence.raw, sentence.start)  # a name, say, which should stay just as it was typed
+        if self._finder:
+            return self._finder.restored(sentence, output.text, output.alignment, characters)
+        if output.alignment:
+            return list(itertools.starmap(Fragment, traced_tokens(sentence, output.alignment, characters)))
+        return [Fragment(self._form.restore(output.text), 0)]
+
+    def _lines(
+        self,
+        passage: Passage,
+        ranks: list[list[_Output]],
+        decoding: Decoding,
+        aligned: bool,
+        characters: bool,
+        warnings: LineWarnings,
+    ) -> list[list[Translation]]:
+        """The translations of each of a passage's lines. The first line has the score of the whole."""
+        by_line: list[list[Translation]] = [[] for _ in range(passage.line_count)]
+        for outputs in ranks:
+            sentences = [output.job.sentence for output in outputs]
+            fragments = joined(passage, sentences, [self._restored(output, characters) for output in outputs])
+            text = "".join(fragment.text for fragment in fragments)
+            if self._finder and not by_line[0]:
+                _warn_of_losses(passage, outputs, text, warnings)
+            parts = [part for output in outputs for part in output.parts]
+            alignment = traced_alignment(passage.text, fragments, characters) if aligned else None
+            for translations, line in zip(by_line, passage.lines(text), strict=True):
+                log_prob = sum((part.log_prob for part in parts), 0.0)
+                scored = decoding.scored(line, log_prob, tokens=sum(len(part.tokens) + 1 for part in parts))
+                translations.append(Translation(scored, join_sentences(part.text for part in parts), alignment))
+                parts = []
+        return by_line
 
     def _encode(self, number: int, line: str, warnings: LineWarnings) -> Tokens:
         unknown = listing(self._subwords.unknown(line))
@@ -239,15 +329,19 @@ class Translator:
             warnings.warn(number, "has characters that the model never saw", f"it reads {unknown} as unknown.")
         return self._subwords.encode([line])[0]
 
-    def _parts(self, number: int, line: str, decoding: Decoding, warnings: LineWarnings) -> list[Tokens]:
-        """A prepared line as one source, as several if it is too long, or as none if it is blank."""
-        tokens = self._encode(number, line, warnings)
+    def _parts(self, number: int, sentence: str, decoding: Decoding, warnings: LineWarnings) -> list[Tokens]:
+        """A sentence as one source, or as several if it is too long."""
+        prepared = self._form.prepare(sentence, 0)
+        tokens = self._encode(number, prepared, warnings)
         limit = min(decoding.max_length or self._max_length, self._ensemble.max_tokens)
-        # Well before the limit, a model drops most of a paragraph if it was trained on single sentences.
         if len(tokens) <= min(limit, decoding.max_length or self._longest_source):
-            return [tokens] if tokens else []
-        sentence_ends = self._sentence_ends if decoding.sentence_ends is None else decoding.sentence_ends
-        parts = split_line(line, self._subwords, limit, sentence_ends)
+            return [tokens]
+        # It may be several sentences yet, if the model is used to paragraphs, or to a protocol's lines.
+        sentences = self._subwords.encode(Splitter(marks=decoding.sentence_ends).split(prepared))
+        is_one = self._finder and self._finder.finds_single_sentences
+        parts = [
+            part for own in ([tokens] if is_one else sentences) for part in cut_to_limit(own, self._subwords, limit)
+        ]
         over_limit = len(tokens) > limit
         kind = "is over the model's length limit" if over_limit else "is longer than any training sentence"
         usual = limit if over_limit else self._longest_source
@@ -325,13 +419,13 @@ class Translator:
                 yield from self._align(chunk, decoding, characters, warnings)
 
     def _align(
-        self, pairs: list[_Pair], decoding: Decoding, characters: bool, warnings: LineWarnings
+        self, pairs: list[_Pair], decoding: Decoding, characters: bool, warnings: LineWarnings | None
     ) -> Iterator[Alignment]:
         aligner = WordAligner(self._subwords, self._form, characters)
         all_parts = [part for pair in pairs for part in pair.parts]
         attention = iter(self._ensemble.attention(all_parts, decoding.batch_size))
         for pair in pairs:
-            if aligner.misses_words(pair.source) or aligner.misses_words(pair.target):
+            if warnings and (aligner.misses_words(pair.source) or aligner.misses_words(pair.target)):
                 remedy = "whole phrases are aligned. Segment the text, or add --align-characters."
                 warnings.warn(pair.number, "has no spaces between its words", remedy)
             parts = [AttendedPart(source, target, next(attention)) for source, target in pair.parts]

@@ -50,7 +50,7 @@ def _refuse_unused(context: Context, folders: Sequence[ModelFolder], config: Eva
     options.refuse_unused(context, _STREAM_OPTIONS - accepted, "this model, or with --each-line")
     options.refuse_unused(context, {*_SEARCH_OPTIONS, "marker"} - accepted, family.models_title)
     options.refuse_unused(context, {"label_column"} - accepted, "anything but a classifier's --input")
-    if not (config.text.source or config.text.reference):
+    if not (config.text.source or config.text.references):
         options.refuse_unused(context, ("text_column", "lines"), "a stored split")
 
 
@@ -65,6 +65,7 @@ def _save_each(context: Context, paths: list[Path], name: str, config: EvalConfi
         for folder in folders:
             saved = evaluations.evaluate(folder.path, name, config, checkpoint, announce)
             metrics_by_run[str(folder.path)] = saved.evaluation(family_of(folder.manifest)).metrics
+            evaluations.warn_if_seen_in_training(folder, config.text)
     terminal.print_by_run(metrics_by_run, context.params["as_json"])
 
 
@@ -74,7 +75,7 @@ def evaluate(
     split: Annotated[str | None, Option(help="A split of the model's data.", show_default="test, else valid")] = None,
     data: Annotated[Path | None, Option(help="Take the split from this data folder.")] = None,
     source: Annotated[Path | None, Option("--input", "-i", help="Text, in place of a split.")] = None,
-    reference: Annotated[Path | None, Option(help="Its reference translation.")] = None,
+    reference: Annotated[list[Path] | None, Option(help="Its reference translation. May be repeated.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Also keep the translations here.")] = None,
     save: Annotated[
         str | None,
@@ -94,7 +95,10 @@ def evaluate(
     ] = None,
     text_column: options.TextColumns = None,
     label_column: options.LabelColumn = None,
-    reference_column: options.ReferenceColumn = None,
+    reference_column: Annotated[
+        list[str] | None,
+        Option(metavar="NAME|NUMBER", help="The column of references in --reference, or else in --input; likewise."),
+    ] = None,
     lines: options.Lines = False,
     batch_size: options.BatchSize = Decoding.batch_size,
     max_length: options.MaxLength = None,
@@ -126,19 +130,19 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Measure a model on a test set: BLEU and chrF, perplexity, or accuracy with F1 and the confusion matrix."""
-    reference = options.reference_file(reference, reference_column, source)
+    references = reference or ([source or STDIN] if reference_column else [])
     tunes = mc_dropout or dynamic or tune_temperature  # on the validation and training text of --data
-    if (source or reference) and (split or (data and not tunes)):
+    if (source or references) and (split or (data and not tunes)):
         raise UserError("Give either a stored split (--split, --data) or files (--input, --reference), not both.")
     config = EvalConfig(
         text=EvalInput(
             split=split,
             data=data,
             source=source,
-            reference=reference,
+            references=references,
             encoding=encoding,
             columns=ColumnSpec(text_column or (), label_column),
-            reference_column=reference_column,
+            reference_columns=reference_column or (),
             lines=lines,
         ),
         device=device,
@@ -156,12 +160,14 @@ def evaluate(
         _save_each(context, models, save, config)
         return
 
-    output_file = terminal.results(output, source or STDIN, reference) if output else contextlib.nullcontext()
+    output_file = terminal.results(output, source or STDIN, *references) if output else contextlib.nullcontext()
     with output_file as file, terminal.status("Evaluating") as announce:
         folders = open_ensemble(models, checkpoint)
         _refuse_unused(context, folders, config)
         evaluation = family_of(folders[0].manifest).evaluate(folders, config, announce)
         if file:
             file.writelines(f"{line}\n" for line in evaluation.outputs)
+    evaluations.warn_if_seen_in_training(folders[0], config.text)
     partial = evaluations.partial_text(folders[0], data)
-    terminal.print_metrics(evaluation.metrics, name_of(reference or source or STDIN), partial, as_json)
+    measured = ", ".join(map(name_of, references or [source or STDIN]))
+    terminal.print_metrics(evaluation.metrics, measured, partial, as_json)

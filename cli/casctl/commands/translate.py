@@ -9,15 +9,17 @@ from typer import Context, Option
 
 from cas_lstm_plugins.corpora.segments import TextLayout, checked_pairs, read_segment_blocks
 from cas_lstm_plugins.corpora.text import STDIN
+from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families import TRANSLATION
 from cas_lstm_plugins.families.loading import open_ensemble
-from cas_lstm_plugins.inference.decoding import Decoding, Scored, search_options
+from cas_lstm_plugins.inference.decoding import Decoding, search_options
 from cas_lstm_plugins.records import json_text
 from casctl.commands import options
 from casctl.display import terminal
 
 if TYPE_CHECKING:
     from cas_lstm_plugins.families.translation.alignment import Alignment
+    from cas_lstm_plugins.families.translation.translator import Translation
 
 _SAMPLING = "Sampling"
 _ALIGNMENTS = "Word alignments"
@@ -31,20 +33,23 @@ def _alignment_keys(alignment: "Alignment | None") -> dict[str, Any]:
     return {"alignment": str(alignment), "source_words": alignment.source_words, "target_words": alignment.target_words}
 
 
-def _without_alignments(block: list[list[Scored]]) -> list[list[tuple[Scored, None]]]:
-    return [[(scored, None) for scored in hypotheses] for hypotheses in block]
-
-
-def _rows(
-    number: int, found: Sequence[tuple[Scored, "Alignment | None"]], with_scores: bool, as_json: bool
-) -> Iterator[str]:
+def _rows(number: int, found: Sequence["Translation"], with_scores: bool, as_json: bool) -> Iterator[str]:
     if as_json:
-        hypotheses = [dataclasses.asdict(scored) | _alignment_keys(alignment) for scored, alignment in found]
+        hypotheses = [dataclasses.asdict(each.scored) | _alignment_keys(each.alignment) for each in found]
         yield json_text({"line": number, "hypotheses": hypotheses})
         return
-    for scored, alignment in found:
-        row = f"{number}\t{scored.score:.6f}\t{scored.text}" if with_scores else scored.text
-        yield row if alignment is None else f"{row}\t{alignment}"
+    for each in found:
+        columns = [str(number), f"{each.scored.score:.6f}"] if with_scores else []
+        columns += [each.scored.text] if each.alignment is None else [each.scored.text, str(each.alignment)]
+        yield "\t".join(column.replace("\t", " ") for column in columns) if len(columns) > 1 else each.scored.text
+
+
+def _shape(source: Path, markdown: bool, is_segments: bool) -> str:
+    if markdown and is_segments:
+        raise UserError("--markdown reads a whole document. Leave out either that, or --lines and --text-column.")
+    if is_segments:
+        return "lines"
+    return "markdown" if markdown or {".md", ".markdown"} & set(map(str.lower, source.suffixes[-2:])) else "text"
 
 
 def _reference_rows(alignments: Iterable["Alignment"], as_json: bool) -> Iterator[str]:
@@ -57,7 +62,7 @@ def translate(
     context: Context,
     models: options.Models,
     source: Annotated[
-        Path, Option("--input", "-i", help="One sentence a line.", show_default="standard input")
+        Path, Option("--input", "-i", help="Plain text, Markdown, SRT or WebVTT.", show_default="standard input")
     ] = STDIN,
     output: options.Output = None,
     beam: options.Beam = None,
@@ -105,7 +110,8 @@ def translate(
     batch_size: options.BatchSize = Decoding.batch_size,
     max_length: options.MaxLength = None,
     sentence_ends: Annotated[
-        str | None, Option(metavar="CHARS", help="Split long lines after these.", show_default="the model's")
+        str | None,
+        Option(metavar="CHARS", help="What ends a sentence; '' for nothing.", show_default="the model's"),
     ] = None,
     length_limit: options.LengthLimit = None,
     checkpoint: options.Checkpoint = "best",
@@ -113,6 +119,9 @@ def translate(
     text_column: options.TextColumn = None,
     reference_column: options.ReferenceColumn = None,
     lines: options.Lines = False,
+    markdown: Annotated[
+        bool, Option("--markdown", help="Read Markdown's wrapped paragraphs and indented code, as for a .md file.")
+    ] = False,
     encoding: options.Encoding = "utf-8",
     as_json: options.Json = False,
 ) -> None:
@@ -123,13 +132,14 @@ def translate(
         batch_size=batch_size,
         max_length=max_length,
         sentence_ends=sentence_ends,
+        shape=_shape(source, markdown, is_segments=lines or text_column is not None),
         sample=sample,
         top_k=top_k,
         top_p=top_p,
         temperature=temperature,
         seed=seed,
     )
-    layout = TextLayout(text_column, lines, reference_column)
+    layout = TextLayout(text_column, lines or markdown, reference_column)
     reference = options.reference_file(reference, reference_column, source)
     if not alignments:
         options.refuse_unused(context, _ONLY_FOR_ALIGNING, "translating without --alignments")
@@ -143,19 +153,19 @@ def translate(
         return
 
     n = nbest or 1
-    if not sampling:
+    if sampling:
+        sampling = dataclasses.replace(sampling, samples=n)
+    else:
         decoding.beam_for(n)
-    blocks = terminal.started(read_segment_blocks(source, encoding, layout=layout), source)
+    blocks = terminal.started(read_segment_blocks(source, encoding, layout=layout, compose=False), source)
     with (
         terminal.results(output, source) as file,
         terminal.status("Loading", show=output is not None and source != STDIN) as announce,
     ):
         translator = TRANSLATION.load(open_ensemble(models, checkpoint, TRANSLATION), device, length_limit)
-        translated: Iterable[Sequence[Sequence[tuple[Scored, Alignment | None]]]]
-        if alignments:
-            translated = translator.align_blocks(blocks, n, decoding, sampling, align_characters)
-        else:
-            translated = map(_without_alignments, translator.translate_blocks(blocks, n, decoding, sampling=sampling))
+        translated = translator.translate_blocks(
+            blocks, n, decoding, sampling, aligned=alignments, characters=align_characters
+        )
         done = 0
         for block in translated:
             for number, found in enumerate(block, done + 1):
