@@ -44,13 +44,13 @@ def _check_fairseq() -> str:
 def _check_device() -> str:
     import torch
 
-    from cas_lstm_plugins.ops.backends import choose_backend
+    from cas_lstm_plugins.ops.recurrent import backend_in_use
 
     gpus = devices.find_gpus()
     if gpus.problem:
         raise RuntimeError(gpus.problem)
     names = ", ".join(torch.cuda.get_device_name(index) for index in gpus.usable)
-    backend = choose_backend("auto", torch.device("cuda" if gpus.usable else "cpu"))
+    backend = backend_in_use(torch.device(f"cuda:{gpus.usable[0]}" if gpus.usable else "cpu"))
     return f"{names or f'no GPU, {torch.get_num_threads()} CPU threads'}; the back end in use is {backend}"
 
 
@@ -93,11 +93,12 @@ def _run_self_check(check: SelfCheck, backend: str, device: str) -> str:
     from cas_lstm_plugins.ops.backends import fault
 
     if cause := fault(check, backend, torch.device(device)):
-        raise RuntimeError(f"{cause} A slower back end runs instead.")
+        needs = " Triton needs a C compiler, such as gcc, and Python's header Python.h." if backend == "triton" else ""
+        raise RuntimeError(f"{cause} A slower back end runs instead.{needs}")
     return "agrees with the portable back end"
 
 
-def _check_fast_path(name: str, compare: Callable[[], Comparison]) -> str:
+def _check_fast_path(name: str, compare: Callable[[], Comparison | None]) -> str:
     """One case of it. Training decides for itself, at the model's own sizes."""
     from cas_lstm_plugins.ops.backends import root_cause
     from cas_lstm_plugins.ops.fast_paths import disabled_paths
@@ -109,18 +110,22 @@ def _check_fast_path(name: str, compare: Callable[[], Comparison]) -> str:
         comparison = compare()
     except Exception as error:  # compilers and drivers raise all kinds
         raise RuntimeError(f"failed with {root_cause(error)}. {remedy}") from error
+    if comparison is None:
+        return "not used on a GPU of this age"
     if not comparison.error <= comparison.tolerance:
         raise RuntimeError(f"differs from the plain path by {comparison.error:.1e}. {remedy}")
     speed = "" if comparison.speedup is None else f", at {comparison.speedup:.1f} times its speed"
     return f"within {comparison.error:.0e} of the plain path{speed}"
 
 
-def _compare_persistent_scan(device: torch.device) -> Comparison:
+def _compare_persistent_scan(device: torch.device) -> Comparison | None:
     import torch
 
     from cas_lstm_plugins.ops.recurrent.triton_backend.persistent import Case
-    from cas_lstm_plugins.ops.recurrent.triton_backend.persistent_plan import LayerShape
+    from cas_lstm_plugins.ops.recurrent.triton_backend.persistent_plan import LayerShape, fits_device
 
+    if not fits_device(device):
+        return None
     shape = LayerShape(inputs=48, hidden=64, gates=5, rounds=2, rank=8, capped=True, dtype=torch.float32, tf32=False)
     return Case(shape=shape, sequences=16, packed=False, fallback="triton", device=device).compare()
 
@@ -166,7 +171,7 @@ def _fast_path_checks(device_name: str, has_triton: bool) -> Iterator[_Check]:
     import torch
 
     device = torch.device(device_name)
-    comparisons = {"fused-optimizer": _compare_fused_optimizer}
+    comparisons: dict[str, Callable[[torch.device], Comparison | None]] = {"fused-optimizer": _compare_fused_optimizer}
     if device.type == "cuda":
         if has_triton:
             comparisons |= {"persistent-scan": _compare_persistent_scan, "spread-stack": _compare_spread_stack}

@@ -163,11 +163,27 @@ def choose_backend(requested: str, device: torch.device, check: SelfCheck | None
     """
     name = asked_for(requested)
     if name == "auto":
-        return _best(device, check)
+        name = _best(device, check)
+    else:
+        _require(name, requested, device, check)
+    if requested == "auto" and name != "triton" and device.type == "cuda":
+        _keep_torch_off_triton()
+    return name
+
+
+@functools.cache
+def _keep_torch_off_triton() -> None:
+    """torch sends some of its own products to Triton, with no fallback, so they would crash where it cannot compile."""
+    native = getattr(torch.backends, "python_native", None)  # older versions of torch have no such kernels
+    if native is not None and "triton" in native.available_dsls:
+        native.triton.enabled = False
+
+
+def _require(name: str, requested: str, device: torch.device, check: SelfCheck | None) -> None:
+    """Raise `UserError` unless the back end `name` can run on `device`."""
     if name not in BACKENDS:
         raise unknown_choice("CAS_BACKEND" if requested == "auto" else "back end", name, ("auto", *BACKENDS))
     if obstacle := _obstacle(name, device):
         raise UserError(f"The '{name}' back end {obstacle}. Use 'auto' or 'torch'.")
     if name == "triton" and check and (cause := fault(check, name, device)):
         raise UserError(f"{cause} Use the back end 'auto' or 'torch', and report this.")
-    return name

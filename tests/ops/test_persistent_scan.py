@@ -1,10 +1,12 @@
 """The persistent scan: its results, its launches, and when it steps aside."""
 
 import collections
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from gpu_mocks import H100, T4, pretend_gpus
 from random_layer import RandomLayer
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -115,6 +117,25 @@ def test_products_follow_torchs_tf32_switch(backend):
             assert make_plan(layer_shape(torch.zeros(1, 3), weights), 16, 132).precision == precision
     finally:
         torch.backends.cuda.matmul.allow_tf32 = False
+
+
+@pytest.mark.parametrize(("dropped_bits", "expected"), [(0.75, 1 + 2**-10), (0.25, 1.0), (torch.nan, torch.nan)])
+def test_tf32_products_round_to_the_nearest(backend, dropped_bits, expected):
+    shape = LayerShape(1, 1, gates=4, rounds=0, rank=0, capped=False, dtype=torch.float32, tf32=True)
+    weights = LayerWeights(torch.zeros(1, 4), torch.ones(1, 4), torch.zeros(4), None)
+    x = torch.zeros(1, 1)
+    state = (x + 1 + dropped_bits * 2**-10, x)
+    _, c = persistent.persistent_scan(x, None, state, weights, [1], None, shape)
+    z = x + expected
+    assert_close(c, z.sigmoid() * z.tanh(), rtol=1e-5, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(("card", "tried"), [(T4, False), (H100, True)])
+def test_it_is_not_tried_where_its_tiles_cannot_fit(backend, monkeypatch, card, tried):
+    weights = LayerWeights(torch.zeros(3, 8), torch.zeros(2, 8), torch.zeros(8), None)
+    pretend_gpus(monkeypatch, [card])
+    x = mock.Mock(dtype=torch.float32, device=torch.device("cuda", 0))
+    assert (layer_shape(x, weights) is not None) == tried
 
 
 def test_a_narrow_input_is_not_padded_to_the_width_of_h(backend):

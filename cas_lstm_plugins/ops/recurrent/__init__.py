@@ -21,12 +21,12 @@ from cas_lstm_plugins.ops.modes import is_eager, needs_builtin_ops, needs_custom
 from cas_lstm_plugins.ops.packing import BatchSizes, batch_size_list
 from cas_lstm_plugins.ops.precision import upcast
 from cas_lstm_plugins.ops.recurrent import reference
-from cas_lstm_plugins.ops.recurrent.dispatch import dispatch_scan, gate_check, opaque_scan
+from cas_lstm_plugins.ops.recurrent.dispatch import backend_in_use, dispatch_scan, gate_check, opaque_scan
 from cas_lstm_plugins.ops.recurrent.fused import fused_update
 from cas_lstm_plugins.ops.recurrent.program import gate_kernels
 from cas_lstm_plugins.ops.recurrent.reference import VARIANTS, LayerWeights, Round, State
 
-__all__ = ["VARIANTS", "LayerWeights", "Round", "State", "Step", "scan", "stepper"]
+__all__ = ["VARIANTS", "LayerWeights", "Round", "State", "Step", "backend_in_use", "scan", "stepper"]
 Step = Callable[[Tensor, Tensor | None, State], State]
 
 

@@ -184,6 +184,11 @@ def gate_check(dtype: torch.dtype) -> SelfCheck:
     return SelfCheck("Triton kernels of the recurrent cells", _run_gates, dtype)
 
 
+def backend_in_use(device: torch.device) -> str:
+    """What "auto" runs on `device`, for a log. Triton counts only if it can compile and run a kernel there."""
+    return choose_backend("auto", device, gate_check(torch.float32))
+
+
 def cudnn_check(dtype: torch.dtype) -> SelfCheck:
     """Of plain layers on cuDNN, packed and not."""
     return SelfCheck("cuDNN LSTM", _run_cudnn, dtype)

@@ -101,9 +101,19 @@ def cells_before(tape: Tape, batch: Batch, t: tl.tensor, PLAN: tl.constexpr) -> 
 
 
 @triton.jit
+def _nearest_tf32(x: tl.tensor) -> tl.tensor:
+    """Float32 numbers rounded to 10 bits after the point. `tl.dot` would cut the rest off, which shrinks every sum."""
+    rounded = ((x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
+    return tl.where(x == x, rounded, x)  # the carry could turn a NaN into a zero
+
+
+@triton.jit
 def dot(left: tl.tensor, right: tl.tensor, total: tl.tensor, PLAN: tl.constexpr) -> tl.tensor:
     """total + left @ right, multiplied in the dtype of `right` and summed in float32. `total` may be None."""
     left = left.to(right.dtype)
+    if PLAN.precision == "tf32" and right.dtype == tl.float32:
+        left = _nearest_tf32(left)
+        right = _nearest_tf32(right)
     if _INTERPRETED:  # which would multiply the bits of bfloat16 numbers as integers
         left = left.to(tl.float32)
         right = right.to(tl.float32)

@@ -23,6 +23,7 @@ _SMALLEST_TILE = 16  # of a matrix product; widths are padded to its multiples, 
 _LARGEST_RANK = 256
 _TERMS_AT_ONCE = 1024  # numbers in each row; more would not fit the registers
 _STAGE_BYTES = 28 * 1024  # the stages of a product then fit the shared memory of any GPU since Ampere
+_AMPERE = (8, 0)  # the compute capability
 OptionalTensor = Any  # a Tensor or None; the plan says which
 
 
@@ -72,10 +73,15 @@ class Plan(NamedTuple):
     warps: int
 
 
+def fits_device(device: torch.device) -> bool:
+    """Whether the kernels' tiles fit its shared memory, which on a T4 they do not."""
+    return device.type != "cuda" or torch.cuda.get_device_capability(device.index) >= _AMPERE
+
+
 def layer_shape(x: Tensor, weights: LayerWeights) -> LayerShape | None:
     """The layer's shape, or None if only the step-by-step loop can run it."""
     dtype = product_dtype(weights.input)
-    if x.dtype != torch.float32 or dtype == torch.float64 or not x.numel():
+    if x.dtype != torch.float32 or dtype == torch.float64 or not x.numel() or not fits_device(x.device):
         return None
     rank = weights.rounds[0].matrices[0].size(1) if weights.rounds else 0
     for one in weights.rounds:
