@@ -238,8 +238,10 @@ class WindowedReader(BoundedReader):
 
     def read_padded(self, actions: Tensor, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         # An idle action would use up the window, so each row's real steps move to the front instead.
-        is_padding, places = mask.sort(dim=1, stable=True)
-        rows = torch.arange(mask.size(0), device=mask.device)[:, None]
+        batch, steps = mask.shape
+        places = (torch.arange(steps, device=mask.device) + steps * mask).argsort(1)  # ONNX has no stable sort
+        rows = torch.arange(batch, device=mask.device)[:, None]
+        is_padding = mask[rows, places]
         actions = cleared(actions[rows, places], is_padding)
         values = cleared(values[rows, places], is_padding)
         readings, weights = self.read(actions, values, (~mask).sum(1))
