@@ -1,6 +1,7 @@
 """Cutting raw text into words for a classifier."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -43,10 +44,19 @@ def _nltk_tokenizers() -> tuple[Callable[[str], list[str]], Callable[[str], list
     return NLTKWordTokenizer().tokenize, PunktSentenceTokenizer().tokenize
 
 
+def _sentences_in_any_case(text: str) -> list[str]:
+    """Reviews and messages often begin a sentence with a small letter, so case is not taken as a clue."""
+    lowered = text.replace("\u0130", "i").lower()  # the one letter that would become two
+    ends = [0]
+    for sentence in split_sentences(lowered):
+        ends.append(lowered.index(sentence, ends[-1]) + len(sentence))
+    return [text[start:end].strip() for start, end in itertools.pairwise(ends)]
+
+
 def _cut_with_nltk(text: str, rules: int) -> str:
     """NLTK parts a stop from its word only at the end of what it is given, so it gets a sentence at a time."""
     cut_words, cut_at_every_stop = _nltk_tokenizers()
-    cut_sentences = cut_at_every_stop if rules == 1 else split_sentences
+    cut_sentences = cut_at_every_stop if rules == 1 else _sentences_in_any_case
     text = _IN_A_NUMBER.sub(_STAND_IN, text).replace(_NO_BREAK, " ").translate(_STRAIGHT_QUOTES)
     parts = [text] if rules == 1 or text.isascii() else _EMOJI.split(text)
     words = []
@@ -107,7 +117,7 @@ class Tokenizer:
     def __call__(self, text: str) -> str:
         text = tidy(text, keep_markers=self.unit == "word")
         if not self.cased and self.rules > 1:
-            text = fold_case(text)  # first, so that case has no say in where sentences end
+            text = fold_case(text)
         if self.name == "mixed":
             text = _UNCUT_BY_NLTK.sub(r" \g<0> ", text)
         if self.name in ("nltk", "mixed"):

@@ -17,6 +17,13 @@ def test_each_emoji_is_a_token(name):
     assert Tokenizer(name)(f"Rain{''.join(EMOJI)}again.😀").split(" ") == ["rain", *EMOJI, "again", ".", "😀"]
 
 
+@pytest.mark.parametrize("cased", [False, True])
+def test_a_stop_is_a_token_only_at_the_end_of_a_sentence(cased):
+    expected = "Dr. Li saw St. Louis and İzmir . loved it ."
+    text = expected.replace(" .", ".")
+    assert Tokenizer(cased=cased)(text) == (expected if cased else fold_case(expected))
+
+
 @pytest.mark.parametrize("name", TOKENIZERS)
 @pytest.mark.parametrize(
     "forms",
