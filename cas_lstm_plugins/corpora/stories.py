@@ -132,6 +132,7 @@ def _with_joints(rows: Iterable[Stimulus]) -> Iterator[Stimulus]:
             for before, word in itertools.pairwise([last, *words])
         ]
         first = words[0]
+        joint: str | None
         if last_opens:
             joint = last if last in _SOMETIMES_SPACED else PUNCTUATION
         elif _CLOSING.fullmatch(first) and not opening[0]:
