@@ -59,15 +59,17 @@ class Recaser:
     Args:
         counts: How often each of the vocabulary's subwords occurred in training.
         case: "mixed", "lower" or "upper": that of the text which the model was trained to read, if it is known.
+        spellings: Words whose case is known. A vocabulary of two languages would give the other one's.
 
     Example:
         >>> Recaser(counts, "mixed").recase("EIN HUND LÄUFT ÜBER DIE STRASSE.")
         'Ein Hund läuft über die Straße.'
     """
 
-    def __init__(self, counts: Mapping[str, int], case: str | None) -> None:
+    def __init__(self, counts: Mapping[str, int], case: str | None, spellings: Iterable[str] = ()) -> None:
         self._counts = counts
         self._case = case
+        self._known = {_folded(word): word for word in spellings}
         self._spellings: dict[str, str] = {}
 
     @functools.cached_property
@@ -134,7 +136,7 @@ class Recaser:
         if len(self._spellings) > _REMEMBERED_WORDS:
             self._spellings.clear()
         if word not in self._spellings:
-            self._spellings[word] = self._likeliest_spelling(word)
+            self._spellings[word] = self._known.get(_folded(word)) or self._likeliest_spelling(word)
         return self._spellings[word]
 
     def _likeliest_spelling(self, word: str) -> str:

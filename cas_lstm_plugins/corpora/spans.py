@@ -106,7 +106,7 @@ def find_spans(text: str, ordinary: Container[str] = ()) -> Iterator[Span]:
 
 def tokens_of(text: str, whole: Sequence[str] = ()) -> Iterator[tuple[int, str]]:
     """Words, runs of spaces and single marks, each with its offset. What is in `whole` is one token."""
-    literals = [regex.escape(item) for item in sorted(set(whole), key=len, reverse=True) if not item.isalnum()]
+    literals = [regex.escape(item) for item in sorted(set(whole), key=len, reverse=True)]
     for match in regex.finditer("|".join([*literals, _TOKEN]), text, regex.DOTALL):
         yield match.start(), match[0]
 
@@ -145,7 +145,8 @@ class Restorer:
         for span in spans:
             masked[span.start : span.end] = ("w" if span.kind is Kind.WORD else " ") * len(span.text)
         self._masked = "".join(masked)
-        self.literals = [*stand_ins.values(), *(span.text for span in spans if span.kind is not Kind.BREAK)]
+        self.literals = [span.text for span in spans if span.kind is not Kind.BREAK]
+        self.literals += [stand_in for stand_in in stand_ins.values() if not stand_in.isalpha()]
 
     def restore(self, tokens: Sequence[Fragment]) -> list[Fragment]:
         """`tokens` are the model's output, cut by `tokens_of` with `literals` whole."""
@@ -154,13 +155,22 @@ class Restorer:
         return self._with_breaks(fragments)
 
     def _with_words(self, tokens: Sequence[Fragment]) -> list[Fragment]:
-        unplaced = [span for span in self._spans if span.kind is Kind.WORD]
+        words = [span for span in self._spans if span.kind is Kind.WORD]
+        taken: dict[int, Span] = {}
+        for span, stand_in in self._stand_ins.items():
+            # The model may have inflected it, or have used the same word for something else.
+            found = [
+                (token.origin != span.start, place)
+                for place, token in enumerate(tokens)
+                if place not in taken and _is_form_of(stand_in, token.text, is_linked=token.origin == span.start)
+            ]
+            if found:
+                taken[min(found)[1]] = span
+        unplaced = [span for span in words if span not in taken.values()]
         fragments: list[Fragment] = []
-        for token in tokens:
-            span = next((span for span in unplaced if self._stand_ins.get(span) == token.text), None)
-            if span:
-                unplaced.remove(span)
-                fragments.append(Fragment(span.text, span.start, is_word=True))
+        for place, token in enumerate(tokens):
+            if place in taken:
+                fragments.append(Fragment(taken[place].text, taken[place].start, is_word=True))
             elif token.text not in self.literals and not (token.text.isspace() and _ends_in_space(fragments)):
                 fragments.append(token)
         for span in unplaced:
@@ -258,6 +268,10 @@ class Restorer:
             fragments[place : place + fragments[place].text.isspace()] = [new_line]
             del gaps[gaps.index(place) :]
         return fragments
+
+
+def _is_form_of(stand_in: str, token: str, is_linked: bool) -> bool:
+    return token.lower() == stand_in.lower() or (is_linked and token.lower().startswith(stand_in.lower()))
 
 
 def _ends_in_space(fragments: Sequence[Fragment]) -> bool:

@@ -73,7 +73,9 @@ def babble(text):
 
 
 def translator(rewrite, habits=None, form=None):
-    finder = None if form else SentenceFinder(habits or Habits(case="mixed"), COUNTS, ["en", "de"])
+    finder = (
+        None if form else SentenceFinder(habits or Habits(case="mixed", names=list("XYZQVK")), COUNTS, ["en", "de"])
+    )
     return Translator(
         Rule(rewrite), SUBWORDS, text_form(form, ["en", "de"]), finder, max_length=250, longest_source=250
     )
@@ -163,6 +165,13 @@ def test_spans_follow_their_words(source, expected):
 def test_a_stand_in_that_the_model_drops_is_placed_by_the_other_words():
     model = translator(lambda text: gloss(text).replace("X ", ""))
     assert model.translate(["The dog {name} sees the cat."]) == ["Der Hund {name} sieht der Kater."]
+
+
+def test_a_corpus_shows_its_names_and_whose_capitals_are_whose():
+    pairs = [(f"Er {verb} Anna und den Ball.", "He has Anna and the ball.") for verb in ("sieht", "hat", "holt")]
+    habits = learn_habits(pairs, len(pairs), "de", None)
+    assert (habits.names, habits.spellings) == (["Anna"], ["Ball"])
+    assert Recaser({"▁ball": 9, "▁Ball": 1}, "mixed", habits.spellings).recase("1 BALL") == "1 Ball"
 
 
 def test_a_subtitle_is_translated_whole_and_keeps_its_lines():

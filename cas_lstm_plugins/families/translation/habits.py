@@ -1,9 +1,11 @@
 """What a model's training text was like, so that other text can be brought to that form and no further."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+
+import regex
 
 from cas_lstm_plugins.corpora.casing import is_in_capitals
 from cas_lstm_plugins.corpora.protocols import Pair
@@ -15,7 +17,9 @@ _SAMPLE_PAIRS = 20_000
 _NEARLY_ALL = 0.95
 _OFTEN = 0.002  # of the lines
 _MOST_LISTED = 100
-_COMMON_PIECES = 1000
+_COMMON_WORDS = 1000
+_MOST_NAMES = 8
+_WORD = regex.compile(r"(?<![\w-])[\p{L}\p{M}]+(?![\w-])")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +30,8 @@ class Habits:
     abbreviations: list[str] = field(default_factory=list)
     openers: list[str] = field(default_factory=list)  # common words that often begin a line, in lower case
     placeholders: list[str] = field(default_factory=list)  # those that the model has learnt to copy, such as %s
+    names: list[str] = field(default_factory=list)  # words that it has learnt to copy, and that can stand in for others
+    spellings: list[str] = field(default_factory=list)  # words that the other language has in another case
     ordinary: list[str] = field(default_factory=list)  # what looks like markup but is text, such as a language's tag
 
 
@@ -66,6 +72,35 @@ def _usual_spans(pairs: Sequence[Pair]) -> tuple[list[str], list[str]]:
     return placeholders, ordinary
 
 
+def _shared_words(pairs: Sequence[Pair]) -> tuple[list[str], list[str]]:
+    """Of the words that both languages have: those that are always copied, and those that differ in case."""
+    uses: Counter[str] = Counter()
+    target_uses: Counter[str] = Counter()
+    copies: Counter[str] = Counter()
+    contexts = defaultdict(set)
+    for source, target in pairs:
+        target_words = _WORD.findall(target)
+        target_uses.update(target_words[1:])  # a first word's capital says nothing
+        in_target = set(map(str.lower, target_words))
+        for previous, word in itertools.pairwise(_WORD.findall(source)):
+            uses[word] += 1
+            if word.lower() in in_target:
+                copies[word] += 1
+                contexts[word].add(previous)
+
+    def is_copied(word: str) -> bool:
+        return len(word) > 2 and copies[word] >= 0.8 * uses[word] and len(contexts[word]) > 2
+
+    def differs(word: str) -> bool:
+        other = word.lower() if word.istitle() else word.capitalize()
+        return uses[word] > uses[other] and target_uses[other] > target_uses[word]
+
+    by_use = [word for word, _ in uses.most_common()]
+    # A real name is best, since it takes no article.
+    names = sorted(filter(is_copied, by_use[:_COMMON_WORDS]), key=lambda word: not word.istitle() or differs(word))
+    return names[:_MOST_NAMES], list(itertools.islice(filter(differs, by_use), 3 * _MOST_LISTED))
+
+
 def learn_habits(corpus: Iterable[Pair], size: int, language: str, sentence_ends: str | None) -> Habits:
     """From an even sample of a corpus that has `size` tidy pairs."""
     sample = itertools.islice(corpus, 0, None, size // _SAMPLE_PAIRS + 1)
@@ -80,6 +115,7 @@ def learn_habits(corpus: Iterable[Pair], size: int, language: str, sentence_ends
     # A few long lines teach a model nothing, so a quarter of them must have several sentences.
     has_paragraphs = counts[len(counts) * 3 // 4] > 1
     placeholders, ordinary = _usual_spans(pairs)
+    names, spellings = _shared_words(pairs)
     return Habits(
         sentences=counts[int(_NEARLY_ALL * len(counts))] if has_paragraphs else 1,
         case=_case(sources),
@@ -87,13 +123,15 @@ def learn_habits(corpus: Iterable[Pair], size: int, language: str, sentence_ends
         abbreviations=abbreviations,
         openers=openers,
         placeholders=placeholders,
+        names=names,
+        spellings=spellings,
         ordinary=ordinary,
     )
 
 
 def guess_habits(counts: Mapping[str, int]) -> Habits:
     """From nothing but the number of times that each subword occurred, on both sides together."""
-    common = {piece[1:] for piece, _ in Counter(counts).most_common(_COMMON_PIECES) if piece.startswith(WORD_START)}
+    common = {piece[1:] for piece, _ in Counter(counts).most_common(_COMMON_WORDS) if piece.startswith(WORD_START)}
     return Habits(
         case="lower" if "".join(counts.keys() - BYTE_VALUES).islower() else None,
         openers=[word for word in common if word.islower() and word.capitalize() in common],

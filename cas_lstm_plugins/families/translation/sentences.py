@@ -17,7 +17,6 @@ from cas_lstm_plugins.corpora.subwords import tidy
 from cas_lstm_plugins.families.translation.alignment import Alignment, word_starts
 from cas_lstm_plugins.families.translation.habits import Habits
 
-_STAND_INS = "XYZQVK"  # models tend to copy a lone capital
 _MOST_SPANS = 50  # in a sentence; placing each takes a pass over it
 # What the splitter sees in place of each character of a span. A word must not look like an abbreviation.
 _MASKS = {Kind.WORD: "A", Kind.OPEN: "(", Kind.CLOSE: ")", Kind.MARK: " ", Kind.BREAK: " ", Kind.WALL: " "}
@@ -73,8 +72,8 @@ class SentenceFinder:
         self._habits = habits
         self.finds_single_sentences = habits.sentences == 1
         self._target_language = languages[1]
-        self._recaser = Recaser(counts, habits.case)
-        self._stand_ins = [*habits.placeholders, *(letter for letter in _STAND_INS if letter in counts)]
+        self._recaser = Recaser(counts, habits.case, habits.spellings)
+        self._stand_ins = [*habits.placeholders, *habits.names]
         self._splitter = Splitter(
             language=languages[0], abbreviations=set(habits.abbreviations), openers=set(habits.openers)
         )
@@ -146,8 +145,8 @@ class SentenceFinder:
     def _choose_stand_ins(self, spans: Sequence[Span], words: str) -> dict[Span, str]:
         if not spans:
             return {}
-        taken = {token.upper() for _, token in tokens_of(words)} | {span.text for span in spans}
-        unused = (stand_in for stand_in in self._stand_ins if stand_in not in taken)
+        taken = {token.lower() for _, token in tokens_of(words)} | {span.text for span in spans}
+        unused = (stand_in for stand_in in self._stand_ins if stand_in.lower() not in taken)
         chosen = {
             span: span.text if span.text in self._habits.placeholders else next(unused, "")
             for span in spans
