@@ -19,6 +19,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _Result = TypeVar("_Result")
 _PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
+Announce = Callable[[str], None]  # is told each stage of a long job, to show as progress
 
 
 def collect_garbage_rarely() -> None:

@@ -11,9 +11,9 @@ NOT_FAIRSEQS = ["matplotlib", "nltk", "numba", "pooch", "psutil", "rich", "safet
 FAIRSEQS = ["fairseq", "fairseq_cli", "hydra", "omegaconf"]
 # The table in docs/internals/architecture.md, as it is read. Each may import only those after it.
 LAYERS = [
-    *("casctl", "doctor", "experiments", "visualization", "training", "families", "inference", "storage"),
+    *("casctl", "doctor", "experiments", "training", "families", "analysis", "inference", "storage"),
     *("plugin", "models"),
-    *("storage.manifest", "corpora", "nn", "ops"),
+    *("storage.manifest", "corpora", "text", "nn", "ops"),
     *("architectures", "environment", "devices", "records", "files", "processes", "errors"),
 ]
 # The package's names belong to the layer that they lead to.
@@ -64,7 +64,7 @@ def is_allowed(module, name):
     own, other = LAYERS.index(layer_of(module)), layer_of(name)
     if other in FAIRSEQS:
         return layer_of(module) == "plugin"
-    if other == "torch" and layer_of(module) == "corpora":
+    if other == "torch" and layer_of(module) in ("corpora", "text"):
         return module == "cas_lstm_plugins.corpora.streams"
     return other not in LAYERS[:own]
 

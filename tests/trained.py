@@ -15,10 +15,10 @@ import pytest
 
 import cas_lstm_plugins
 from cas_lstm_plugins.corpora import verb_final
-from cas_lstm_plugins.corpora.symbols import Symbols
 from cas_lstm_plugins.families.lm.preprocess import LMOptions, preprocess_lm
 from cas_lstm_plugins.families.translation.preprocess import TranslationOptions, preprocess_translation
 from cas_lstm_plugins.plugin import calls
+from cas_lstm_plugins.text.vocabularies.symbols import Symbols
 from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.launch import train
 from cas_lstm_plugins.training.plan import plan_training

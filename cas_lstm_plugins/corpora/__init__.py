@@ -1,1 +1,1 @@
-"""Reading text, subwords, and the corpora that we can fetch or generate. Only `streams` imports torch."""
+"""Text that the package fetches or makes: downloads, the papers' protocols, grammars and generated tasks."""

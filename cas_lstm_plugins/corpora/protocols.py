@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cas_lstm_plugins.corpora.parse_trees import WSJ_TRAINING_TREES, read_leaves
-from cas_lstm_plugins.corpora.text_forms import Compatible, Moses
+from cas_lstm_plugins.text.trees import WSJ_TRAINING_TREES, read_leaves
+from cas_lstm_plugins.text.vocabularies.text_forms import Compatible, Moses
 
 logger = logging.getLogger(__name__)
 

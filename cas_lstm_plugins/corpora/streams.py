@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.corpora.subwords import EOS, PAD
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.text.vocabularies.subwords import EOS, PAD
 
 Tokens = np.ndarray[Any, Any]
 

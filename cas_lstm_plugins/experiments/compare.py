@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from cas_lstm_plugins.experiments import evaluations, results
-from cas_lstm_plugins.families.base import Announce
 from cas_lstm_plugins.inference.evaluation import EvalConfig
+from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage.sweep_folder import runs_in
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.experiments import evaluations, results
-from cas_lstm_plugins.families.base import Announce
 from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput
+from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage import run_folder, sweep_folder
 from cas_lstm_plugins.storage.manifest import RunManifest, read_manifest
 

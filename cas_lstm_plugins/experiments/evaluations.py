@@ -9,18 +9,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cas_lstm_plugins.corpora.copies import warn_of_overlap
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families import Family, family_of
-from cas_lstm_plugins.families.base import Announce
 from cas_lstm_plugins.families.loading import open_model
 from cas_lstm_plugins.files import atomic_write, sha256
 from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput, Evaluation
+from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.records import from_json, json_text, optional, to_json
 from cas_lstm_plugins.storage import run_folder
 from cas_lstm_plugins.storage.data_folder import reference
 from cas_lstm_plugins.storage.manifest import FORMAT_VERSION, DataManifest, Manifest, RunManifest, read_manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.copies import warn_of_overlap
 
 SCRATCH = "_compare"  # what `casctl compare` keeps for its next call; no report shows it
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.experiments import evaluations, results, tables
-from cas_lstm_plugins.families.base import Announce
 from cas_lstm_plugins.files import atomic_write
+from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.records import json_text
 from cas_lstm_plugins.storage import sweep_folder
 from cas_lstm_plugins.storage.manifest import FILE_NAME, FORMAT_VERSION, SweepManifest, read_manifest

@@ -9,8 +9,8 @@ from pathlib import Path
 from cas_lstm_plugins.errors import UserError, check_count
 from cas_lstm_plugins.experiments.search import draw_trials
 from cas_lstm_plugins.experiments.workers import Result, Workers, share_out
-from cas_lstm_plugins.families.base import Announce
 from cas_lstm_plugins.files import atomic_dir, is_vacant
+from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage import data_folder, run_folder
 from cas_lstm_plugins.storage.manifest import (
     FILE_NAME,

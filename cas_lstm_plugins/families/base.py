@@ -9,22 +9,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from cas_lstm_plugins.architectures import Architecture, Settings, find_architecture
-from cas_lstm_plugins.corpora import units
-from cas_lstm_plugins.corpora.segments import TextLayout, read_segments
-from cas_lstm_plugins.corpora.subwords import EOS
-from cas_lstm_plugins.corpora.unknown_text import warn_if_many_unknown
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.inference.building import build_models
 from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput, Evaluation
 from cas_lstm_plugins.inference.metrics import Metrics
+from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage import splits
 from cas_lstm_plugins.storage.manifest import DataManifest, Manifest, read_manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.files.segments import TextLayout, read_segments
+from cas_lstm_plugins.text.vocabularies import units
+from cas_lstm_plugins.text.vocabularies.subwords import EOS
+from cas_lstm_plugins.text.vocabularies.unknown_text import warn_if_many_unknown
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-Announce = Callable[[str], None]  # is told each stage of a long job, to show as progress
 
 
 class Family(ABC):

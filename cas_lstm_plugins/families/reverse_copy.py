@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from cas_lstm_plugins.architectures import Architecture, Settings
-from cas_lstm_plugins.corpora.subwords import EOS, PAD, UNK
-from cas_lstm_plugins.corpora.symbols import Symbols
-from cas_lstm_plugins.corpora.units import prepare
 from cas_lstm_plugins.errors import UserError, check_count
-from cas_lstm_plugins.families.base import Announce, Family
+from cas_lstm_plugins.families.base import Family
 from cas_lstm_plugins.families.lm.eval_text import read_eval_text
 from cas_lstm_plugins.families.lm.metrics import Perplexity, perplexity_of
 from cas_lstm_plugins.files import atomic_dir
 from cas_lstm_plugins.inference.evaluation import EvalConfig, Evaluation
 from cas_lstm_plugins.inference.metrics import Metrics, Summary
+from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage import data_folder, data_writing
 from cas_lstm_plugins.storage.manifest import DataManifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.vocabularies.subwords import EOS, PAD, UNK
+from cas_lstm_plugins.text.vocabularies.symbols import Symbols
+from cas_lstm_plugins.text.vocabularies.units import prepare
 
 TASK = "reverse-copy"
 _LONGEST = 10_000  # tokens in a line

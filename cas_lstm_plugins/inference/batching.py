@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.corpora.subwords import PAD
+from cas_lstm_plugins.text.vocabularies.subwords import PAD
 
 _Item = TypeVar("_Item")
 _USUAL_LENGTH = 64

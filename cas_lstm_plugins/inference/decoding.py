@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from cas_lstm_plugins.architectures.base import flag_name
-from cas_lstm_plugins.corpora.documents import SHAPES
 from cas_lstm_plugins.errors import UserError, check_count, unknown_choice
+from cas_lstm_plugins.text.sentences.documents import SHAPES
 
 DEFAULT_BEAM = 5
 WIDEST_BEAM = 2_000

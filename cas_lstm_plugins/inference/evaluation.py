@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cas_lstm_plugins.corpora.labelled.columns import ColumnSpec
-from cas_lstm_plugins.corpora.segments import TextLayout
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.inference.decoding import Decoding
 from cas_lstm_plugins.inference.metrics import Metrics
 from cas_lstm_plugins.inference.stream_options import StreamOptions
+from cas_lstm_plugins.text.files.segments import TextLayout
+from cas_lstm_plugins.text.labelled.columns import ColumnSpec
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.corpora.subwords import BOS, EOS, PAD, UNK
 from cas_lstm_plugins.inference.batching import mean_log_probs
 from cas_lstm_plugins.inference.decoding import Sampling
 from cas_lstm_plugins.models.base import DecoderOnly, EncoderDecoder, Stepper
+from cas_lstm_plugins.text.vocabularies.subwords import BOS, EOS, PAD, UNK
 
 # Weights are packed in two ways: for one sentence alone, where the cost of a call counts, and for a batch.
 _FEW_ROWS = 8

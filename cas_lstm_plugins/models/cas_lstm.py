@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
-from cas_lstm_plugins.corpora.subwords import PAD
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.base import DataShape, Decoder, DecoderState, Encoded, EncoderDecoder, Stepper
 from cas_lstm_plugins.models.config import RecurrentConfig, option
@@ -23,6 +22,7 @@ from cas_lstm_plugins.ops.dropout import dropout
 from cas_lstm_plugins.ops.linear import linear, stepwise_linear
 from cas_lstm_plugins.ops.precision import upcast
 from cas_lstm_plugins.ops.recurrent import State
+from cas_lstm_plugins.text.vocabularies.subwords import PAD
 
 
 @dataclass

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
-from cas_lstm_plugins.corpora.subwords import PAD, SPECIALS
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.base import DataShape, Model
 from cas_lstm_plugins.models.config import RecurrentConfig, option
@@ -19,6 +18,7 @@ from cas_lstm_plugins.nn.stacked_lstm import StackedLSTM
 from cas_lstm_plugins.ops.dropout import dropout
 from cas_lstm_plugins.ops.packing import last_rows, sequence_of_rows
 from cas_lstm_plugins.ops.precision import upcast
+from cas_lstm_plugins.text.vocabularies.subwords import PAD, SPECIALS
 
 # The tokens whose states are held at once for the backward pass. A GPU needs more to stay busy.
 TOKENS_AT_ONCE = {"cpu": 8192, "gpu": 32_768}

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from cas_lstm_plugins.architectures.base import flag_name
 from cas_lstm_plugins.architectures.stacks import BOUND_FLAGS
-from cas_lstm_plugins.corpora.subwords import BOS, PAD, UNK
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.nn.layer import Mogrification, check_lambda
 from cas_lstm_plugins.nn.stack_attention import LENGTH_LIMIT
 from cas_lstm_plugins.ops.recurrent import VARIANTS
 from cas_lstm_plugins.ops.stack import KINDS
+from cas_lstm_plugins.text.vocabularies.subwords import BOS, PAD, UNK
 
 Config = TypeVar("Config", bound="ModelConfig")
 

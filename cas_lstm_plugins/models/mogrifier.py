@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from cas_lstm_plugins.corpora.subwords import PAD
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.base import DataShape, DecoderOnly, DecoderState, Encoded, EncoderDecoder, Stepper
 from cas_lstm_plugins.models.budget import widest_within
@@ -21,6 +20,7 @@ from cas_lstm_plugins.nn.softmaxes import Softmaxes
 from cas_lstm_plugins.ops.dropout import dropout
 from cas_lstm_plugins.ops.precision import upcast
 from cas_lstm_plugins.ops.recurrent import State
+from cas_lstm_plugins.text.vocabularies.subwords import PAD
 
 
 @dataclass

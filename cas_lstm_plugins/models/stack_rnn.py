@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cas_lstm_plugins.corpora.subwords import SPECIALS
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.base import DataShape, DecoderOnly, Encoded, Stepper
 from cas_lstm_plugins.models.config import LanguageModelConfig, StackConfig, option
@@ -20,6 +19,7 @@ from cas_lstm_plugins.ops.modes import is_eager
 from cas_lstm_plugins.ops.precision import product_dtype, upcast
 from cas_lstm_plugins.ops.recurrent import State
 from cas_lstm_plugins.ops.stack import StackState, action_shape, guard
+from cas_lstm_plugins.text.vocabularies.subwords import SPECIALS
 
 if TYPE_CHECKING:
     from cas_lstm_plugins.ops.stack.stack_rnn import Scan

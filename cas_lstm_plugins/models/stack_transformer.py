@@ -14,7 +14,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from cas_lstm_plugins.corpora.subwords import BOS, EOS, PAD
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.base import (
     DataShape,
@@ -32,6 +31,7 @@ from cas_lstm_plugins.nn.stack_attention import ACTIVATIONS, StackAttention
 from cas_lstm_plugins.ops.dropout import dropout
 from cas_lstm_plugins.ops.linear import linear, stepwise_linear
 from cas_lstm_plugins.ops.stack import StackState
+from cas_lstm_plugins.text.vocabularies.subwords import BOS, EOS, PAD
 
 _MOST_QUERIES_AT_ONCE = 2048  # longer sequences go in blocks
 _BLOCK = 256  # queries

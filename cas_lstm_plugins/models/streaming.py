@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from cas_lstm_plugins.corpora.streams import Streams
-from cas_lstm_plugins.corpora.subwords import EOS, PAD
 from cas_lstm_plugins.models.base import Decoder, DecoderOnly, DecoderState, Encoded
+from cas_lstm_plugins.text.vocabularies.subwords import EOS, PAD
 
 Windows = Iterable[tuple[Tensor, Tensor]]  # inputs and targets [B, T]
 _PASSES_AT_ONCE_ON_CPU = 16  # more would only overflow the caches

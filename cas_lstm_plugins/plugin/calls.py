@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from cas_lstm_plugins.corpora.subwords import SPECIALS
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.plugin import patches
+from cas_lstm_plugins.text.vocabularies.subwords import SPECIALS
 
 if TYPE_CHECKING:
     from fairseq.data import Dictionary

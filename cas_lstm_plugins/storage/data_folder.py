@@ -8,9 +8,6 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cas_lstm_plugins.corpora import subwords, word_classes
-from cas_lstm_plugins.corpora.symbols import Symbols
-from cas_lstm_plugins.corpora.units import Vocabulary
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import sha256
 from cas_lstm_plugins.storage.manifest import (
@@ -21,6 +18,9 @@ from cas_lstm_plugins.storage.manifest import (
     ModelManifest,
     read_manifest,
 )
+from cas_lstm_plugins.text.vocabularies import subwords, word_classes
+from cas_lstm_plugins.text.vocabularies.symbols import Symbols
+from cas_lstm_plugins.text.vocabularies.units import Vocabulary
 
 TEXT = "text"  # the folder that keeps the evaluation splits as the user wrote them
 DICTIONARY = "dict.txt"

@@ -8,18 +8,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cas_lstm_plugins.corpora import subwords
-from cas_lstm_plugins.corpora.copies import Fingerprints, Overlap, TrainingText, warn_of_overlap
-from cas_lstm_plugins.corpora.lines import chunks
 from cas_lstm_plugins.corpora.protocols import Dropped, note_dropped
-from cas_lstm_plugins.corpora.text import STDIN
-from cas_lstm_plugins.corpora.units import Vocabulary
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import sha256
 from cas_lstm_plugins.plugin import calls
 from cas_lstm_plugins.records import to_json
 from cas_lstm_plugins.storage import data_folder
 from cas_lstm_plugins.storage.manifest import DataManifest, SplitStats, write_manifest
+from cas_lstm_plugins.text.copies import Fingerprints, Overlap, TrainingText, warn_of_overlap
+from cas_lstm_plugins.text.files.lines import chunks
+from cas_lstm_plugins.text.files.reading import STDIN
+from cas_lstm_plugins.text.vocabularies import subwords
+from cas_lstm_plugins.text.vocabularies.units import Vocabulary
 
 _ROWS_AT_ONCE = 5000
 

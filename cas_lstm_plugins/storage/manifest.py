@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from cas_lstm_plugins.corpora.copies import Overlap
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import atomic_write, check_contained
 from cas_lstm_plugins.records import from_json, json_text, optional, to_json
+from cas_lstm_plugins.text.copies import Overlap
 
 FILE_NAME = "manifest.json"
 FORMAT_VERSION = 1

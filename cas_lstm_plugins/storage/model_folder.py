@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from cas_lstm_plugins.architectures import model_name
-from cas_lstm_plugins.corpora.units import Vocabulary
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.files import check_contained
 from cas_lstm_plugins.records import has_type
@@ -20,6 +19,7 @@ from cas_lstm_plugins.storage.manifest import (
     RunManifest,
     read_manifest,
 )
+from cas_lstm_plugins.text.vocabularies.units import Vocabulary
 
 WEIGHTS = "model.safetensors"
 CARD = "README.md"

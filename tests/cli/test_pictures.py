@@ -6,13 +6,13 @@ import matplotlib.image
 import pytest
 import torch
 
+from cas_lstm_plugins.analysis.pictures.views import draw_views
+from cas_lstm_plugins.analysis.views import stack_view
+from cas_lstm_plugins.families.inspector import Inspector
 from cas_lstm_plugins.families.lm.preprocess_cfl import CFLOptions, preprocess_cfl
 from cas_lstm_plugins.families.loading import open_model
 from cas_lstm_plugins.nn import StackAttention
 from cas_lstm_plugins.storage import run_folder
-from cas_lstm_plugins.visualization.draw_views import draw_views
-from cas_lstm_plugins.visualization.inspector import Inspector
-from cas_lstm_plugins.visualization.views import stack_view
 
 GERMAN, ENGLISH = "Wir sagen, dass der Hund die Katze sieht.", "We say that the dog sees the cat."
 

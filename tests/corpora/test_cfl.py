@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 import pytest
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.cfl import find_language
-from cas_lstm_plugins.corpora.grammars import GRAMMARS
-from cas_lstm_plugins.corpora.pcfg import MAX_LENGTH
+from cas_lstm_plugins.corpora.grammars.cfl import find_language
+from cas_lstm_plugins.corpora.grammars.pcfg import MAX_LENGTH
+from cas_lstm_plugins.corpora.grammars.tasks import GRAMMARS
 
 every_task = pytest.mark.parametrize("name", GRAMMARS)
 LENGTHS = {"marked-reversal": 7, "unmarked-reversal": 8, "padded-reversal": 7, "dyck": 6, "hardest-cfl": 8}

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.copies import Fingerprints, TrainingText, hold_out, warn_of_overlap
-from cas_lstm_plugins.corpora.slips import find_slips, warn_of_slips
-from cas_lstm_plugins.corpora.text import read_lines
 from cas_lstm_plugins.storage.manifest import DataManifest, RunManifest, read_manifest
+from cas_lstm_plugins.text.copies import Fingerprints, TrainingText, hold_out, warn_of_overlap
+from cas_lstm_plugins.text.files.reading import read_lines
+from cas_lstm_plugins.text.slips import find_slips, warn_of_slips
 
 
 def held_out(lines, valid_size, test_size=None, **options):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.suites.syntaxgym import parse_formula
+from cas_lstm_plugins.analysis.suites.syntaxgym import parse_formula
 
 CONDITIONS = ("a", "no-gap_2")
 OPERATIONS = {

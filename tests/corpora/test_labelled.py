@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.labelled.columns import ColumnSpec
-from cas_lstm_plugins.corpora.labelled.examples import read_labelled, read_rows
-from cas_lstm_plugins.corpora.labelled.labels import label_key, label_numbers, learn_labels
-from cas_lstm_plugins.corpora.text import read_lines
-from cas_lstm_plugins.corpora.vectors import read_vectors
-from cas_lstm_plugins.corpora.words import Tokenizer
+from cas_lstm_plugins.text.files.reading import read_lines
+from cas_lstm_plugins.text.labelled.columns import ColumnSpec
+from cas_lstm_plugins.text.labelled.examples import read_labelled, read_rows
+from cas_lstm_plugins.text.labelled.labels import label_key, label_numbers, learn_labels
+from cas_lstm_plugins.text.vocabularies.tokenizers import Tokenizer
+from cas_lstm_plugins.text.vocabularies.vectors import read_vectors
 
 ROWS = [
     ("Good, really; good", "pos"),
@@ -105,7 +105,7 @@ def test_a_title_or_an_example_with_a_column_name_is_no_header():
     ],
 )
 def test_every_row_to_classify_keeps_its_place(tmp_path, caplog, name, text, texts, warning):
-    caplog.set_level(logging.WARNING, "cas_lstm_plugins.corpora")
+    caplog.set_level(logging.WARNING, "cas_lstm_plugins.text")
     (tmp_path / name).write_text(text)
     rows = [row for block in read_rows(tmp_path / name, ColumnSpec(needs_label=False, sides=1), False) for row in block]
     assert [row and row.texts for row in rows] == [text and (text,) for text in texts]
@@ -169,7 +169,7 @@ def test_thousands_are_not_decimal_zeros():
 
 @pytest.mark.parametrize("usual", [(), ("Review", "Label")])
 def test_numbers_are_never_preferred_to_text_and_the_choice_is_told(caplog, usual):
-    caplog.set_level(logging.INFO, "cas_lstm_plugins.corpora")
+    caplog.set_level(logging.INFO, "cas_lstm_plugins.text")
     table = "Review,What they wrote\n1,warm\n2,dull"
     assert read(table, needs_label=False, sides=1, usual=usual) == [("warm", ""), ("dull", "")]
     assert "the text is column 'What they wrote'" in caplog.text

@@ -7,7 +7,7 @@ import pyarrow
 import pytest
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.lines import checked_lines, rows_of
+from cas_lstm_plugins.text.files.lines import checked_lines, rows_of
 
 TEXTS = ["warm", "cold", "mild"]
 

@@ -10,7 +10,7 @@ from xml.sax.saxutils import escape
 import pytest
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.pair_files import PairColumns, PairFile
+from cas_lstm_plugins.text.files.pairs import PairColumns, PairFile
 
 PAIRS = [
     ("Hi", "Hallo"),
@@ -98,7 +98,7 @@ def test_every_form_gives_the_same_pairs(saved, form):
     ],
 )
 def test_with_no_options_the_file_decides_and_the_choice_is_told(saved, caplog, form, languages, pairs):
-    caplog.set_level(logging.INFO, "cas_lstm_plugins.corpora")
+    caplog.set_level(logging.INFO, "cas_lstm_plugins.text")
     file = PairFile(saved(FORMS[form]))
     assert file.languages == languages
     assert list(file.read()) == pairs

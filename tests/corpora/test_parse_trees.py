@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.labelled.trees import phrases
-from cas_lstm_plugins.corpora.parse_trees import MAX_DEPTH, read_trees
-from cas_lstm_plugins.families.lm.parsing import bracket_f1
+from cas_lstm_plugins.analysis.parsing import bracket_f1
+from cas_lstm_plugins.text.labelled.trees import phrases
+from cas_lstm_plugins.text.trees import MAX_DEPTH, read_trees
 
 
 @pytest.fixture(scope="module")

@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.labelled.columns import ColumnSpec
-from cas_lstm_plugins.corpora.labelled.examples import read_labelled
-from cas_lstm_plugins.corpora.labelled.trees import phrases
-from cas_lstm_plugins.corpora.pair_files import PairFile
-from cas_lstm_plugins.corpora.parse_trees import read_leaves
-from cas_lstm_plugins.corpora.segments import read_segments
-from cas_lstm_plugins.corpora.vectors import read_vectors
 from cas_lstm_plugins.storage import data_folder
 from cas_lstm_plugins.storage.manifest import DataManifest, read_manifest
+from cas_lstm_plugins.text.files.pairs import PairFile
+from cas_lstm_plugins.text.files.segments import read_segments
+from cas_lstm_plugins.text.labelled.columns import ColumnSpec
+from cas_lstm_plugins.text.labelled.examples import read_labelled
+from cas_lstm_plugins.text.labelled.trees import phrases
+from cas_lstm_plugins.text.trees import read_leaves
+from cas_lstm_plugins.text.vocabularies.vectors import read_vectors
 
 
 def labelled(path):

@@ -6,8 +6,8 @@ import tarfile
 import pytest
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.segments import TextLayout, read_pairs, read_segments
-from cas_lstm_plugins.corpora.units import read_lm_lines
+from cas_lstm_plugins.text.files.segments import TextLayout, read_pairs, read_segments
+from cas_lstm_plugins.text.vocabularies.units import read_lm_lines
 
 MEMORY = '<tmx><body><tu><tuv lang="EN"><seg>Rain.</seg></tuv><tuv lang="DE"><seg>Regen.</seg></tuv></tu></body></tmx>'
 TABLES = {

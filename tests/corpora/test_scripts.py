@@ -5,10 +5,10 @@
 import pytest
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.bleu_tokenizers import choose_bleu_tokenizer, make_bleu
-from cas_lstm_plugins.corpora.scripts import ScriptCounts
-from cas_lstm_plugins.corpora.splitting import Splitter, join_sentences, split_sentences
-from cas_lstm_plugins.corpora.words import Tokenizer, choose_tokenizer
+from cas_lstm_plugins.text.bleu_tokenizers import choose_bleu_tokenizer, make_bleu
+from cas_lstm_plugins.text.scripts import ScriptCounts
+from cas_lstm_plugins.text.sentences.splitting import Splitter, join_sentences, split_sentences
+from cas_lstm_plugins.text.vocabularies.tokenizers import Tokenizer, choose_tokenizer
 
 ENGLISH = "The old dog sleeps in the garden behind our house."
 CHINESE = "我的朋友今天在家里看书。"

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cas_lstm_plugins.corpora.splitting import Splitter, learn_abbreviations, split_sentences
+from cas_lstm_plugins.text.sentences.splitting import Splitter, learn_abbreviations, split_sentences
 
 
 @pytest.mark.parametrize(

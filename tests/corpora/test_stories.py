@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from untrained_lms import untrained
 
-from cas_lstm_plugins.corpora.stories import StimulusTable, joined_words
-from cas_lstm_plugins.corpora.subwords import EOS
-from cas_lstm_plugins.families.lm.word_surprisal import word_rows
+from cas_lstm_plugins.analysis.stories import StimulusTable, joined_words
+from cas_lstm_plugins.analysis.surprisal import word_rows
+from cas_lstm_plugins.text.vocabularies.subwords import EOS
 
 TEXTS = {  # a | parts two rows that have no space between them
     "english": ['She said|, "|Do|n\'t pay $|5 (|or 9|%|)|.|"', "The boys|' dog|'s here|!", "It is well - known|."],

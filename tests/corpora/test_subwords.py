@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora import verb_final
-from cas_lstm_plugins.corpora.splitting import cut_to_limit
-from cas_lstm_plugins.corpora.subwords import (
+from cas_lstm_plugins.text.sentences.splitting import cut_to_limit
+from cas_lstm_plugins.text.vocabularies.subwords import (
     ALGORITHMS,
     BOS,
     BYTE_PIECES,

@@ -8,10 +8,10 @@ import pyarrow.parquet
 import pytest
 
 from cas_lstm_plugins import UserError
+from cas_lstm_plugins.analysis.suites.pairs import PairColumns
+from cas_lstm_plugins.analysis.suites.reading import all_items, read_suites
 from cas_lstm_plugins.corpora.downloads import conversions
 from cas_lstm_plugins.corpora.downloads.download import download
-from cas_lstm_plugins.corpora.suites.pairs import PairColumns
-from cas_lstm_plugins.corpora.suites.reading import all_items, read_suites
 
 PAIRS = [("The dog runs, fast.", "The dog run, fast."), ("Zoë sees it.", "Zoë see it.")]
 

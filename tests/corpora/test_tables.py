@@ -16,14 +16,14 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.labelled.columns import ColumnSpec
-from cas_lstm_plugins.corpora.labelled.examples import read_labelled, read_rows
-from cas_lstm_plugins.corpora.pair_files import PairColumns, PairFile
-from cas_lstm_plugins.corpora.segments import TextLayout, read_pairs, read_segments
-from cas_lstm_plugins.corpora.tables import records
-from cas_lstm_plugins.corpora.tables.opening import name_counter, open_table
-from cas_lstm_plugins.corpora.tables.table import spreadsheet_row
-from cas_lstm_plugins.corpora.text import STDIN
+from cas_lstm_plugins.text.files.pairs import PairColumns, PairFile
+from cas_lstm_plugins.text.files.reading import STDIN
+from cas_lstm_plugins.text.files.segments import TextLayout, read_pairs, read_segments
+from cas_lstm_plugins.text.labelled.columns import ColumnSpec
+from cas_lstm_plugins.text.labelled.examples import read_labelled, read_rows
+from cas_lstm_plugins.text.tables import records
+from cas_lstm_plugins.text.tables.opening import name_counter, open_table
+from cas_lstm_plugins.text.tables.table import spreadsheet_row
 
 ROWS = [("Тёплый, смешной", "yes"), ('"Fine" | she said', "no"), ("n/a", "yes"), ("null", "no"), ("NA", "no")]
 PAIRS = [

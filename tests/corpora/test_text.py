@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora import text
-from cas_lstm_plugins.corpora.segments import read_pairs, read_segments
-from cas_lstm_plugins.corpora.units import read_lm_lines
+from cas_lstm_plugins.text.files import reading as text
+from cas_lstm_plugins.text.files.segments import read_pairs, read_segments
+from cas_lstm_plugins.text.vocabularies.units import read_lm_lines
 
 LINES = ["Grüße [red] <s>", "", "  café\u00a0€ ", "end"]
 CLEAN = "\n".join(LINES) + "\n"

@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.subwords import split_words
-from cas_lstm_plugins.corpora.text import read_lines
-from cas_lstm_plugins.corpora.word_forms import WordForm
+from cas_lstm_plugins.text.files.reading import read_lines
+from cas_lstm_plugins.text.vocabularies.subwords import split_words
+from cas_lstm_plugins.text.vocabularies.word_forms import WordForm
 
 SPLIT = WordForm(split_punctuation=True)
 PTB = WordForm(ptb=True)

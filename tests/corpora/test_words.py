@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cas_lstm_plugins.corpora.case_folding import fold_case
-from cas_lstm_plugins.corpora.vectors import read_vectors
-from cas_lstm_plugins.corpora.words import TOKENIZERS, Tokenizer
 from cas_lstm_plugins.families.classification.info import ClassificationInfo
 from cas_lstm_plugins.records import from_json
+from cas_lstm_plugins.text.sentences.case_folding import fold_case
+from cas_lstm_plugins.text.vocabularies.tokenizers import TOKENIZERS, Tokenizer
+from cas_lstm_plugins.text.vocabularies.vectors import read_vectors
 
 EMOJI = ["😀", "❤️", "👍🏽", "👩‍👩‍👧", "🇹🇷", "🇬🇷", "#️⃣", "☔"]
 

@@ -8,10 +8,10 @@ import pytest
 
 import cas_lstm_plugins
 from cas_lstm_plugins.corpora import verb_final
-from cas_lstm_plugins.corpora.segments import read_pairs
-from cas_lstm_plugins.corpora.subwords import UNK, Subwords
-from cas_lstm_plugins.corpora.text_forms import text_form
 from cas_lstm_plugins.families.translation.alignment import AttendedPart, WordAligner
+from cas_lstm_plugins.text.files.segments import read_pairs
+from cas_lstm_plugins.text.vocabularies.subwords import UNK, Subwords
+from cas_lstm_plugins.text.vocabularies.text_forms import text_form
 
 GERMAN_NOUNS = {noun.english: noun.german for nouns in verb_final._NOUNS.values() for noun in nouns}
 

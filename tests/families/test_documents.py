@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cas_lstm_plugins.corpora.casing import Recaser, in_capitals
-from cas_lstm_plugins.corpora.subwords import SPECIALS, Subwords
-from cas_lstm_plugins.corpora.text_forms import text_form
 from cas_lstm_plugins.families.translation.ensemble import Hypothesis
 from cas_lstm_plugins.families.translation.habits import Habits, learn_habits
 from cas_lstm_plugins.families.translation.sentences import SentenceFinder, missing_numbers
 from cas_lstm_plugins.families.translation.translator import Translator
+from cas_lstm_plugins.text.sentences.casing import Recaser, in_capitals
+from cas_lstm_plugins.text.vocabularies.subwords import SPECIALS, Subwords
+from cas_lstm_plugins.text.vocabularies.text_forms import text_form
 
 GLOSSARY = {"The": "Der", "the": "der", "dog": "Hund", "cat": "Kater", "sees": "sieht", "sleeps": "ruht"}
 CORPUS = ["The dog sees the cat.", "The cat sleeps.", "Der Hund sieht der Kater ruht.", "X Y Z Q V K"] * 20

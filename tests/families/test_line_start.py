@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import cas_lstm_plugins
-from cas_lstm_plugins.corpora.subwords import EOS
 from cas_lstm_plugins.experiments import evaluations
 from cas_lstm_plugins.inference.building import is_trained_on_a_stream
 from cas_lstm_plugins.storage.run_folder import EVALUATIONS
+from cas_lstm_plugins.text.vocabularies.subwords import EOS
 
 
 @pytest.fixture(scope="module")

@@ -7,11 +7,11 @@ import torch
 from untrained_lms import TEXT, WITH_STACKS, untrained
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.parse_trees import read_trees
-from cas_lstm_plugins.corpora.subwords import EOS
-from cas_lstm_plugins.families.lm.parsing import bracket_f1, bracketed, spans_from_actions
+from cas_lstm_plugins.analysis.parsing import bracket_f1, bracketed, spans_from_actions
+from cas_lstm_plugins.analysis.recording import recording
 from cas_lstm_plugins.ops.stack.viterbi import best_run
-from cas_lstm_plugins.visualization.recording import recording
+from cas_lstm_plugins.text.trees import read_trees
+from cas_lstm_plugins.text.vocabularies.subwords import EOS
 
 LINES = [*TEXT, "", "runs", "the (dog) :-) runs\\ a\u00a0cat [red] $1"]
 GOLD = """\

@@ -6,9 +6,9 @@ from fairseq.data import Dictionary
 from fairseq.data.data_utils import load_indexed_dataset
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.segments import read_pairs
 from cas_lstm_plugins.families.translation.preprocess import TranslationOptions, preprocess_translation
 from cas_lstm_plugins.storage.manifest import DataManifest, read_manifest
+from cas_lstm_plugins.text.files.segments import read_pairs
 
 ODD = ("ein </s> <unk>\tund\u2028<pad> 8\u00a01/2", "a </s> <unk> and <pad> 8\u00a01/2")
 FAULTY = [("", "blank"), ("Hund " * 60, "dog " * 60), ("Hund", "dog " * 30), ("leer", " ")]

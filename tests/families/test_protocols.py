@@ -10,12 +10,6 @@ from hypothesis import strategies as st
 import cas_lstm_plugins
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora import protocols, verb_final
-from cas_lstm_plugins.corpora.parse_trees import read_leaves
-from cas_lstm_plugins.corpora.segments import read_segments
-from cas_lstm_plugins.corpora.subwords import BYTE_PIECES, SPECIALS, UNK
-from cas_lstm_plugins.corpora.text import read_lines
-from cas_lstm_plugins.corpora.text_forms import Moses
-from cas_lstm_plugins.corpora.word_classes import word_class
 from cas_lstm_plugins.families import TRANSLATION
 from cas_lstm_plugins.families.lm.preprocess import LMOptions, preprocess_lm
 from cas_lstm_plugins.families.loading import open_model
@@ -23,6 +17,12 @@ from cas_lstm_plugins.families.translation.info import stored_pairs
 from cas_lstm_plugins.families.translation.preprocess import TranslationOptions, preprocess_translation
 from cas_lstm_plugins.inference.evaluation import EvalConfig
 from cas_lstm_plugins.storage import data_folder
+from cas_lstm_plugins.text.files.reading import read_lines
+from cas_lstm_plugins.text.files.segments import read_segments
+from cas_lstm_plugins.text.trees import read_leaves
+from cas_lstm_plugins.text.vocabularies.subwords import BYTE_PIECES, SPECIALS, UNK
+from cas_lstm_plugins.text.vocabularies.text_forms import Moses
+from cas_lstm_plugins.text.vocabularies.word_classes import word_class
 from cas_lstm_plugins.training.export import export
 
 TREES = """*x*  A notice  *x*

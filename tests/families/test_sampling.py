@@ -9,9 +9,9 @@ import torch
 
 import cas_lstm_plugins
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.corpora.subwords import EOS, SPECIALS
 from cas_lstm_plugins.families.translation.ensemble import Ensemble
 from cas_lstm_plugins.inference.decoding import Sampling
+from cas_lstm_plugins.text.vocabularies.subwords import EOS, SPECIALS
 
 LINES = [
     "Ich sage, dass der Hund die Katze sieht.",

@@ -6,8 +6,8 @@ import pytest
 from scipy.stats import binomtest
 from untrained_lms import MODELS, TEXT, untrained
 
-from cas_lstm_plugins.corpora.suites.benchmarks import SYNTAXGYM, Item
-from cas_lstm_plugins.families.lm.suites import Outcome, SuiteMetrics
+from cas_lstm_plugins.analysis.suites.scoring import Outcome, SuiteMetrics
+from cas_lstm_plugins.corpora.benchmarks import SYNTAXGYM, Item
 
 WORDS = sorted({word for line in TEXT for word in line.split()})
 

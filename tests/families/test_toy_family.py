@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import pytest
 
-from cas_lstm_plugins.corpora.symbols import Symbols
 from cas_lstm_plugins.families import FAMILIES, LANGUAGE_MODELLING, Family
 from cas_lstm_plugins.files import atomic_dir
 from cas_lstm_plugins.inference.evaluation import Evaluation
 from cas_lstm_plugins.inference.metrics import Metrics
 from cas_lstm_plugins.storage import data_folder, data_writing
+from cas_lstm_plugins.text.vocabularies.symbols import Symbols
 from casctl.display.data_summary import print_data_summary
 
 
@@ -81,7 +81,7 @@ def test_a_new_task_needs_no_edit_to_shared_code(casctl, monkeypatch, tmp_path, 
     assert "for the task 'counting', which this release lacks" in casctl("evaluate", run, status=1).err
 
 
-@pytest.mark.parametrize("package", ["storage", "training", "inference", "experiments", "visualization"])
+@pytest.mark.parametrize("package", ["storage", "training", "inference", "experiments", "analysis"])
 def test_shared_code_names_no_task(package, pytestconfig):
     names = "|".join(map(re.escape, FAMILIES))
     pattern = re.compile(rf"[\"']({names})[\"']|families\.({names.replace(re.escape('-'), '_')})\b")

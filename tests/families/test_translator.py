@@ -13,9 +13,9 @@ import torch
 import cas_lstm_plugins
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora import verb_final
-from cas_lstm_plugins.corpora.segments import read_pairs
-from cas_lstm_plugins.corpora.subwords import EOS
 from cas_lstm_plugins.models.weights import read_checkpoint, read_weights
+from cas_lstm_plugins.text.files.segments import read_pairs
+from cas_lstm_plugins.text.vocabularies.subwords import EOS
 from cas_lstm_plugins.training.export import export
 
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 from untrained_lms import MODELS, TEXT, untrained, vocabulary_of
 
-from cas_lstm_plugins.corpora.subwords import EOS
-from cas_lstm_plugins.corpora.word_classes import ClassedWords
-from cas_lstm_plugins.inference.words import WordReader
+from cas_lstm_plugins.analysis.words import WordReader
+from cas_lstm_plugins.text.vocabularies.subwords import EOS
+from cas_lstm_plugins.text.vocabularies.word_classes import ClassedWords
 
 LINES = ["the dogs see a theory .", "", "runs", " the \t cat,  runs "]
 UNITS = ["word", "subword", "char", "byte"]

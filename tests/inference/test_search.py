@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cas_lstm_plugins.architectures import ARCHITECTURES
-from cas_lstm_plugins.corpora.subwords import BOS, EOS, PAD, SPECIALS, UNK
 from cas_lstm_plugins.families.translation.ensemble import Ensemble
 from cas_lstm_plugins.inference.batching import mean_log_probs, padded
 from cas_lstm_plugins.inference.decoding import Sampling
 from cas_lstm_plugins.inference.search import Search, top_k
 from cas_lstm_plugins.ops.stack import KINDS
+from cas_lstm_plugins.text.vocabularies.subwords import BOS, EOS, PAD, SPECIALS, UNK
 
 WORDS = 12
 RECURRENT = {f"{side}_{size}": 8 for side in ("encoder", "decoder") for size in ("embed_dim", "hidden_size")}

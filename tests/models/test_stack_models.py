@@ -8,13 +8,13 @@ from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.architectures import ARCHITECTURES
-from cas_lstm_plugins.corpora.cfl import find_language
-from cas_lstm_plugins.corpora.subwords import BOS, EOS, PAD, UNK
+from cas_lstm_plugins.corpora.grammars.cfl import find_language
 from cas_lstm_plugins.models import stack_transformer
 from cas_lstm_plugins.models.streaming import Memory
 from cas_lstm_plugins.nn import StackAttention
 from cas_lstm_plugins.ops import nondeterministic_stack, superposition_stack
 from cas_lstm_plugins.plugin.calls import dictionary
+from cas_lstm_plugins.text.vocabularies.subwords import BOS, EOS, PAD, UNK
 
 STACKS = ("none", "superposition", "nondeterministic")
 every_stack = pytest.mark.parametrize("stack", STACKS)

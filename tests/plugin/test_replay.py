@@ -19,7 +19,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from cas_lstm_plugins.architectures import ARCHITECTURES
-from cas_lstm_plugins.corpora.subwords import PAD
 from cas_lstm_plugins.models.streaming import Memory
 from cas_lstm_plugins.ops.stack import KINDS, guard
 from cas_lstm_plugins.plugin.criterions.classification_loss import ClassificationLoss
@@ -28,6 +27,7 @@ from cas_lstm_plugins.plugin.tasks.replay import criterion as replay
 from cas_lstm_plugins.plugin.tasks.replay import padding
 from cas_lstm_plugins.plugin.tasks.replay.passes import PassGraphs
 from cas_lstm_plugins.plugin.tasks.training import TrainingConfig, TrainingTask
+from cas_lstm_plugins.text.vocabularies.subwords import PAD
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch's, about calls that fairseq makes
 aten = torch.ops.aten

@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cas_lstm_plugins.corpora import verb_final
+from cas_lstm_plugins.corpora import benchmarks, verb_final
 from cas_lstm_plugins.corpora.downloads import conversions, stand_ins
 from cas_lstm_plugins.corpora.downloads.stand_ins import Size
-from cas_lstm_plugins.corpora.suites import benchmarks
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import re
 from pathlib import Path
 from typing import NoReturn
 
-from cas_lstm_plugins.corpora.parse_trees import WSJ_TRAINING_TREES, read_leaves
-from cas_lstm_plugins.corpora.tables.opening import name_counter, open_table
-from cas_lstm_plugins.corpora.text import read_lines
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.text.files.reading import read_lines
+from cas_lstm_plugins.text.tables.opening import name_counter, open_table
+from cas_lstm_plugins.text.trees import WSJ_TRAINING_TREES, read_leaves
 
 UTTERANCES = "utterances"
 WORDS = "words.tsv"

@@ -20,11 +20,11 @@ import cas_lstm_plugins
 from cas_lstm_plugins.corpora.downloads import stand_ins
 from cas_lstm_plugins.corpora.downloads.catalogue import CORPORA, Corpus, File, Part, Remote
 from cas_lstm_plugins.corpora.downloads.record import write_record
-from cas_lstm_plugins.corpora.segments import TextLayout, read_segments
-from cas_lstm_plugins.corpora.text import read_chunks
 from cas_lstm_plugins.environment import cache_folder
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.files import atomic_dir
+from cas_lstm_plugins.text.files.reading import read_chunks
+from cas_lstm_plugins.text.files.segments import TextLayout, read_segments
 
 _Announce = Callable[[str], None]
 _RETRIES = 2

@@ -8,18 +8,19 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from cas_lstm_plugins.architectures import Architecture, Settings
-from cas_lstm_plugins.corpora.labelled import stored
-from cas_lstm_plugins.corpora.unknown_text import warn_if_many_unknown
-from cas_lstm_plugins.corpora.words import TOKENIZERS
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.base import Announce, Family, require_preset
+from cas_lstm_plugins.families.base import Family, require_preset
 from cas_lstm_plugins.families.classification.evaluation import evaluate_classifier
 from cas_lstm_plugins.families.classification.info import TASK, ClassificationInfo
 from cas_lstm_plugins.families.classification.metrics import ClassificationMetrics, label_agreement
 from cas_lstm_plugins.inference.building import build_models, model_config
 from cas_lstm_plugins.inference.evaluation import EvalConfig, Evaluation
+from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage.manifest import DataManifest, Manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.labelled import stored
+from cas_lstm_plugins.text.vocabularies.tokenizers import TOKENIZERS
+from cas_lstm_plugins.text.vocabularies.unknown_text import warn_if_many_unknown
 
 if TYPE_CHECKING:
     from cas_lstm_plugins.families.classification.classifier import Classifier

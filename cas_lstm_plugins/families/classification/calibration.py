@@ -18,7 +18,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cas_lstm_plugins.corpora.labelled import stored
 from cas_lstm_plugins.environment import cache_folder
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.classification.info import ClassificationInfo, LabelledRows, read_split
@@ -27,6 +26,7 @@ from cas_lstm_plugins.records import from_json, json_text
 from cas_lstm_plugins.storage.manifest import ExportManifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.storage.splits import choose_split
+from cas_lstm_plugins.text.labelled import stored
 
 logger = logging.getLogger(__name__)
 

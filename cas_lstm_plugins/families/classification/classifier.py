@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.corpora.lines import checked_lines, chunks, rows_of
-from cas_lstm_plugins.corpora.subwords import EOS, UNK
+from cas_lstm_plugins.analysis.embed_options import Embedding
+from cas_lstm_plugins.analysis.embedding import embed_lines
+from cas_lstm_plugins.analysis.words import WordReader
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.classification.calibration import find_temperature
 from cas_lstm_plugins.families.classification.info import ClassificationInfo
 from cas_lstm_plugins.inference.batching import map_batches, padded
 from cas_lstm_plugins.inference.decoding import Decoding
-from cas_lstm_plugins.inference.embed_options import Embedding
-from cas_lstm_plugins.inference.embedding import embed_lines
-from cas_lstm_plugins.inference.words import WordReader
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.files.lines import checked_lines, chunks, rows_of
+from cas_lstm_plugins.text.vocabularies.subwords import EOS, UNK
 
 _EncodedRow = list[list[int]]  # the tokens of each of its texts
 

@@ -9,10 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cas_lstm_plugins.corpora.labelled.examples import read_labelled
-from cas_lstm_plugins.corpora.labelled.labels import label_key
-from cas_lstm_plugins.corpora.labelled.trees import BINARY_LABELS
-from cas_lstm_plugins.corpora.text import name_of
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.base import Family
 from cas_lstm_plugins.families.classification.info import ClassificationInfo, LabelledRows, labelled_rows, read_split
@@ -20,6 +16,10 @@ from cas_lstm_plugins.families.classification.metrics import ClassificationMetri
 from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.storage.splits import StoredSplit, choose_split, split_names
+from cas_lstm_plugins.text.files.reading import name_of
+from cas_lstm_plugins.text.labelled.examples import read_labelled
+from cas_lstm_plugins.text.labelled.labels import label_key
+from cas_lstm_plugins.text.labelled.trees import BINARY_LABELS
 
 if TYPE_CHECKING:
     from cas_lstm_plugins.families.classification.classifier import Classifier

@@ -5,11 +5,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cas_lstm_plugins.corpora.labelled.columns import ColumnSpec
-from cas_lstm_plugins.corpora.labelled.example import Example
-from cas_lstm_plugins.corpora.labelled.labels import label_numbers
-from cas_lstm_plugins.corpora.words import Tokenizer
 from cas_lstm_plugins.storage.splits import StoredSplit
+from cas_lstm_plugins.text.labelled.columns import ColumnSpec
+from cas_lstm_plugins.text.labelled.example import Example
+from cas_lstm_plugins.text.labelled.labels import label_numbers
+from cas_lstm_plugins.text.vocabularies.tokenizers import Tokenizer
 
 TASK = "classification"
 

@@ -11,13 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from cas_lstm_plugins.corpora import copies
 from cas_lstm_plugins.corpora.downloads.record import partial_reasons
-from cas_lstm_plugins.corpora.labelled import stored
-from cas_lstm_plugins.corpora.labelled.columns import ColumnSpec
-from cas_lstm_plugins.corpora.labelled.example import Example
-from cas_lstm_plugins.corpora.labelled.examples import read_labelled
-from cas_lstm_plugins.corpora.labelled.labels import (
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.families.classification.info import TASK, ClassificationInfo
+from cas_lstm_plugins.families.classification.pretrained import add_vectors
+from cas_lstm_plugins.files import atomic_dir
+from cas_lstm_plugins.processes import Announce
+from cas_lstm_plugins.storage import data_folder, data_writing
+from cas_lstm_plugins.storage.manifest import DataManifest
+from cas_lstm_plugins.text import copies
+from cas_lstm_plugins.text.files.reading import name_of
+from cas_lstm_plugins.text.labelled import stored
+from cas_lstm_plugins.text.labelled.columns import ColumnSpec
+from cas_lstm_plugins.text.labelled.example import Example
+from cas_lstm_plugins.text.labelled.examples import read_labelled
+from cas_lstm_plugins.text.labelled.labels import (
     check_classes,
     label_key,
     label_numbers,
@@ -25,17 +33,9 @@ from cas_lstm_plugins.corpora.labelled.labels import (
     no_labels,
     warn_of_merged,
 )
-from cas_lstm_plugins.corpora.subwords import SPECIALS
-from cas_lstm_plugins.corpora.symbols import Symbols
-from cas_lstm_plugins.corpora.text import name_of
-from cas_lstm_plugins.corpora.words import Tokenizer, choose_tokenizer
-from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.base import Announce
-from cas_lstm_plugins.families.classification.info import TASK, ClassificationInfo
-from cas_lstm_plugins.families.classification.pretrained import add_vectors
-from cas_lstm_plugins.files import atomic_dir
-from cas_lstm_plugins.storage import data_folder, data_writing
-from cas_lstm_plugins.storage.manifest import DataManifest
+from cas_lstm_plugins.text.vocabularies.subwords import SPECIALS
+from cas_lstm_plugins.text.vocabularies.symbols import Symbols
+from cas_lstm_plugins.text.vocabularies.tokenizers import Tokenizer, choose_tokenizer
 
 logger = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from cas_lstm_plugins.corpora.labelled import stored
-from cas_lstm_plugins.corpora.subwords import SPECIALS
-from cas_lstm_plugins.corpora.symbols import Symbols, cut
-from cas_lstm_plugins.corpora.vectors import read_vectors
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.classification.info import VectorCoverage
+from cas_lstm_plugins.text.labelled import stored
+from cas_lstm_plugins.text.vocabularies.subwords import SPECIALS
+from cas_lstm_plugins.text.vocabularies.symbols import Symbols, cut
+from cas_lstm_plugins.text.vocabularies.vectors import read_vectors
 
 
 def add_vectors(

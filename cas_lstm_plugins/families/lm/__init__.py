@@ -8,22 +8,23 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from cas_lstm_plugins.analysis.parsing import ParseMetrics
+from cas_lstm_plugins.analysis.suites.scoring import SuiteMetrics
 from cas_lstm_plugins.architectures import ARCHITECTURES, Architecture, Settings
-from cas_lstm_plugins.corpora.segments import TextLayout
-from cas_lstm_plugins.corpora.units import read_lm_lines
-from cas_lstm_plugins.corpora.unknown_text import warn_if_many_unknown
-from cas_lstm_plugins.corpora.word_forms import WordForm
-from cas_lstm_plugins.families.base import Announce, Family
+from cas_lstm_plugins.families.base import Family
 from cas_lstm_plugins.families.lm.eval_text import read_eval_text
 from cas_lstm_plugins.families.lm.info import TASK, LMInfo
 from cas_lstm_plugins.families.lm.metrics import LMMetrics
-from cas_lstm_plugins.families.lm.parsing import ParseMetrics
-from cas_lstm_plugins.families.lm.suites import SuiteMetrics
 from cas_lstm_plugins.inference.building import is_trained_on_a_stream
 from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput, Evaluation
 from cas_lstm_plugins.inference.stream_options import StreamOptions
+from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage.manifest import DataManifest, Manifest, ModelManifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.files.segments import TextLayout
+from cas_lstm_plugins.text.vocabularies.units import read_lm_lines
+from cas_lstm_plugins.text.vocabularies.unknown_text import warn_if_many_unknown
+from cas_lstm_plugins.text.vocabularies.word_forms import WordForm
 
 if TYPE_CHECKING:
     from cas_lstm_plugins.families.lm.language_model import LanguageModel

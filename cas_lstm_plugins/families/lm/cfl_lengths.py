@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cas_lstm_plugins.corpora.cfl import Language
-from cas_lstm_plugins.corpora.pcfg import MAX_LENGTH
+from cas_lstm_plugins.corpora.grammars.cfl import Language
+from cas_lstm_plugins.corpora.grammars.pcfg import MAX_LENGTH
 from cas_lstm_plugins.errors import UserError
 
 Span = tuple[int, int]  # the shortest and the longest length

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from cas_lstm_plugins.corpora.text import name_of
-from cas_lstm_plugins.corpora.units import read_lm_lines
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.base import Family
 from cas_lstm_plugins.inference.evaluation import EvalInput
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.files.reading import name_of
+from cas_lstm_plugins.text.vocabularies.units import read_lm_lines
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,25 +7,25 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 
-from cas_lstm_plugins.corpora.cfl import Language, find_language
-from cas_lstm_plugins.corpora.grammar_files import parse_grammar
+from cas_lstm_plugins.analysis.surprisal import ScoredWords, WordScorer
+from cas_lstm_plugins.corpora.grammars.cfl import Language, find_language
+from cas_lstm_plugins.corpora.grammars.files import parse_grammar
 from cas_lstm_plugins.corpora.streams import read_tokens
-from cas_lstm_plugins.corpora.subwords import UNK
-from cas_lstm_plugins.corpora.units import prepare
-from cas_lstm_plugins.corpora.word_forms import WordForm
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.base import Announce
 from cas_lstm_plugins.families.lm.eval_text import EvalText
 from cas_lstm_plugins.families.lm.info import GrammarInfo, LMInfo
 from cas_lstm_plugins.families.lm.language_model import LanguageModel, load_language_model
 from cas_lstm_plugins.families.lm.metrics import LengthMetrics, LMMetrics, perplexity_of
-from cas_lstm_plugins.families.lm.scorer import warm_start
 from cas_lstm_plugins.families.lm.stream_evaluation import StreamEvaluation
-from cas_lstm_plugins.families.lm.word_surprisal import ScoredWords, WordScorer
 from cas_lstm_plugins.inference.evaluation import EvalConfig
+from cas_lstm_plugins.inference.scoring import warm_start
+from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage.manifest import DataManifest, RunManifest, read_manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.storage.splits import training_folder
+from cas_lstm_plugins.text.vocabularies.subwords import UNK
+from cas_lstm_plugins.text.vocabularies.units import prepare
+from cas_lstm_plugins.text.vocabularies.word_forms import WordForm
 
 
 @functools.lru_cache(maxsize=1)  # the runs of a sweep share their grammar and their text

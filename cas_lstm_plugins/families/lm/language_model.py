@@ -12,30 +12,30 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from cas_lstm_plugins.analysis.embed_options import Embedding
+from cas_lstm_plugins.analysis.embedding import embed_lines
+from cas_lstm_plugins.analysis.parsing import ParseMetrics, Parser
+from cas_lstm_plugins.analysis.suites.pairs import PairColumns
+from cas_lstm_plugins.analysis.suites.reading import all_items, read_suites
+from cas_lstm_plugins.analysis.suites.scoring import SuiteMetrics, score_suites
+from cas_lstm_plugins.analysis.surprisal import ScoredWords, WordScorer
+from cas_lstm_plugins.analysis.words import WordReader
 from cas_lstm_plugins.architectures.base import NO_LIMIT
-from cas_lstm_plugins.corpora.lines import LineWarnings, checked_lines, chunks
-from cas_lstm_plugins.corpora.parse_trees import read_trees
+from cas_lstm_plugins.corpora.benchmarks import Item
 from cas_lstm_plugins.corpora.streams import Tokens
-from cas_lstm_plugins.corpora.subwords import EOS, UNK
-from cas_lstm_plugins.corpora.suites.benchmarks import Item
-from cas_lstm_plugins.corpora.suites.pairs import PairColumns
-from cas_lstm_plugins.corpora.suites.reading import all_items, read_suites
-from cas_lstm_plugins.corpora.units import Vocabulary, prepare
-from cas_lstm_plugins.corpora.word_forms import WordForm
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.base import Announce
-from cas_lstm_plugins.families.lm.parsing import ParseMetrics, Parser
-from cas_lstm_plugins.families.lm.scorer import TokenScorer, warm_start
-from cas_lstm_plugins.families.lm.suites import SuiteMetrics, score_suites
-from cas_lstm_plugins.families.lm.word_surprisal import ScoredWords, WordScorer
 from cas_lstm_plugins.inference.batching import map_batches
 from cas_lstm_plugins.inference.building import build_models
 from cas_lstm_plugins.inference.decoding import Decoding, Sampling, ScoredLine
-from cas_lstm_plugins.inference.embed_options import Embedding
-from cas_lstm_plugins.inference.embedding import embed_lines
+from cas_lstm_plugins.inference.scoring import TokenScorer, warm_start
 from cas_lstm_plugins.inference.search import Search
-from cas_lstm_plugins.inference.words import WordReader
+from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.files.lines import LineWarnings, checked_lines, chunks
+from cas_lstm_plugins.text.trees import read_trees
+from cas_lstm_plugins.text.vocabularies.subwords import EOS, UNK
+from cas_lstm_plugins.text.vocabularies.units import Vocabulary, prepare
+from cas_lstm_plugins.text.vocabularies.word_forms import WordForm
 
 _DEFAULT_MAX_TOKENS = 1000  # where a line ends if neither the model nor the caller has a limit
 

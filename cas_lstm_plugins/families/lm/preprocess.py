@@ -5,22 +5,24 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from cas_lstm_plugins.corpora import copies, protocols, subwords, word_classes
-from cas_lstm_plugins.corpora.case_folding import fold_case
+from cas_lstm_plugins.corpora import protocols
 from cas_lstm_plugins.corpora.downloads.record import partial_reasons
-from cas_lstm_plugins.corpora.scripts import ScriptCounts, has_attached_punctuation, script_sample
-from cas_lstm_plugins.corpora.segments import TextLayout
-from cas_lstm_plugins.corpora.subwords import Subwords
-from cas_lstm_plugins.corpora.symbols import Symbols
-from cas_lstm_plugins.corpora.units import UNITS, Vocabulary, read_lm_lines
-from cas_lstm_plugins.corpora.unknown_text import warn_of_unwritable
-from cas_lstm_plugins.corpora.word_forms import WordForm
 from cas_lstm_plugins.errors import UserError, unknown_choice
-from cas_lstm_plugins.families.base import Announce
 from cas_lstm_plugins.families.lm.info import TASK, LMInfo
 from cas_lstm_plugins.files import atomic_dir
+from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage import data_folder, data_writing
 from cas_lstm_plugins.storage.manifest import DataManifest
+from cas_lstm_plugins.text import copies
+from cas_lstm_plugins.text.files.segments import TextLayout
+from cas_lstm_plugins.text.scripts import ScriptCounts, has_attached_punctuation, script_sample
+from cas_lstm_plugins.text.sentences.case_folding import fold_case
+from cas_lstm_plugins.text.vocabularies import subwords, word_classes
+from cas_lstm_plugins.text.vocabularies.subwords import Subwords
+from cas_lstm_plugins.text.vocabularies.symbols import Symbols
+from cas_lstm_plugins.text.vocabularies.units import UNITS, Vocabulary, read_lm_lines
+from cas_lstm_plugins.text.vocabularies.unknown_text import warn_of_unwritable
+from cas_lstm_plugins.text.vocabularies.word_forms import WordForm
 
 _FOR_SUBWORDS = ("subword_algorithm", "subword_sample")
 _SAMPLE_PART = 1000  # characters; SentencePiece learns nothing from a line of many more

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from cas_lstm_plugins.corpora.grammar_files import read_grammar_file
-from cas_lstm_plugins.corpora.grammars import GRAMMARS
-from cas_lstm_plugins.corpora.pcfg import Grammar
-from cas_lstm_plugins.corpora.symbols import Symbols
-from cas_lstm_plugins.corpora.text import STDIN
+from cas_lstm_plugins.corpora.grammars.files import read_grammar_file
+from cas_lstm_plugins.corpora.grammars.pcfg import Grammar
+from cas_lstm_plugins.corpora.grammars.tasks import GRAMMARS
 from cas_lstm_plugins.errors import UserError, check_count
-from cas_lstm_plugins.families.base import Announce
 from cas_lstm_plugins.families.lm.info import CUSTOM, TASK, GrammarInfo, LMInfo
 from cas_lstm_plugins.files import atomic_dir
+from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage import data_folder, data_writing
 from cas_lstm_plugins.storage.manifest import DataManifest
+from cas_lstm_plugins.text.files.reading import STDIN
+from cas_lstm_plugins.text.vocabularies.symbols import Symbols
 
 PAPER_LENGTHS = (40, 80)
 PAPER_TEST_LENGTHS = (40, 100)
@@ -67,7 +67,7 @@ def preprocess_cfl(
 
     The test set does not depend on the seed.
     """
-    from cas_lstm_plugins.corpora.cfl import Language, find_language
+    from cas_lstm_plugins.corpora.grammars.cfl import Language, find_language
     from cas_lstm_plugins.families.lm import cfl_lengths
 
     if task in GRAMMARS:

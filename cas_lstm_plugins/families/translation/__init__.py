@@ -8,17 +8,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from cas_lstm_plugins.architectures import Settings
-from cas_lstm_plugins.corpora.bleu_tokenizers import DEFAULT_TOKENIZER, choose_bleu_tokenizer, make_bleu
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.base import Announce, Family
+from cas_lstm_plugins.families.base import Family
 from cas_lstm_plugins.families.translation.info import TASK, TranslationInfo, habits_of, stored_pairs, text_form_of
 from cas_lstm_plugins.families.translation.metrics import TranslationMetrics
 from cas_lstm_plugins.families.translation.references import read_test_set
 from cas_lstm_plugins.inference.decoding import DEFAULT_BEAM
 from cas_lstm_plugins.inference.evaluation import EvalConfig, Evaluation
+from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.records import to_json
 from cas_lstm_plugins.storage.manifest import DataManifest, Manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.bleu_tokenizers import DEFAULT_TOKENIZER, choose_bleu_tokenizer, make_bleu
 
 if TYPE_CHECKING:
     from cas_lstm_plugins.families.translation.translator import Translator
@@ -140,15 +141,16 @@ class TranslationFamily(Family):
         text = config.text
         if text.source and not text.references:
             raise UserError("BLEU needs a reference translation. Name it with --reference, or with --reference-column.")
-        split = None if text.references else self.find_split(folders[0], text)
-        if split:
-            sources, targets = zip(*stored_pairs(split.folder, split.name, split.endings), strict=True)
-            references = [targets]
-        else:
+        name = None
+        if text.references:
             sources, references = read_test_set(text)
+        else:
+            split = self.find_split(folders[0], text)
+            sources, targets = zip(*stored_pairs(split.folder, split.name, split.endings), strict=True)
+            references, name = [targets], split.name
         from cas_lstm_plugins.families.translation.evaluation import evaluate_translator
 
-        return evaluate_translator(folders, sources, references, split and split.name, config)
+        return evaluate_translator(folders, sources, references, name, config)
 
     def is_outdated(self, manifest: Manifest, evaluation: Evaluation, method: Mapping[str, Any]) -> bool:
         assert isinstance(evaluation.metrics, TranslationMetrics)

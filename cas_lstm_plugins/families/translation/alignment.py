@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import regex
 
-from cas_lstm_plugins.corpora.scripts import UNSPACED_LETTER, ScriptCounts
-from cas_lstm_plugins.corpora.spans import Fragment
-from cas_lstm_plugins.corpora.subwords import BYTE_VALUES, UNK, WORD_START, Subwords
-from cas_lstm_plugins.corpora.text_forms import TextForm
+from cas_lstm_plugins.text.scripts import UNSPACED_LETTER, ScriptCounts
+from cas_lstm_plugins.text.sentences.spans import Fragment
+from cas_lstm_plugins.text.vocabularies.subwords import BYTE_VALUES, UNK, WORD_START, Subwords
+from cas_lstm_plugins.text.vocabularies.text_forms import TextForm
 
 _UNSPACED_CHARACTER = regex.compile(rf"(?={UNSPACED_LETTER})\X")  # with any marks that sit on it
 

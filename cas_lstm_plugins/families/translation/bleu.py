@@ -8,9 +8,9 @@ from typing import Any
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
-from cas_lstm_plugins.corpora.bleu_tokenizers import DEFAULT_TOKENIZER, choose_bleu_tokenizer, make_bleu
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.translation.references import References
+from cas_lstm_plugins.text.bleu_tokenizers import DEFAULT_TOKENIZER, choose_bleu_tokenizer, make_bleu
 
 logger = logging.getLogger(__name__)
 

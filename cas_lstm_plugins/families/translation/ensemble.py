@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.corpora.subwords import EOS, PAD
 from cas_lstm_plugins.inference.batching import map_batches, mean_log_probs, padded
 from cas_lstm_plugins.inference.decoding import DEFAULT_BEAM, Sampling
 from cas_lstm_plugins.inference.search import Hypothesis, Search
 from cas_lstm_plugins.models.base import EncoderDecoder
 from cas_lstm_plugins.nn import StackAttention
+from cas_lstm_plugins.text.vocabularies.subwords import EOS, PAD
 
 Tokens = list[int]
 

@@ -3,9 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 
-from cas_lstm_plugins.corpora.slips import warn_of_slips
-from cas_lstm_plugins.corpora.subwords import Subwords
-from cas_lstm_plugins.corpora.unknown_text import warn_of_unwritable
 from cas_lstm_plugins.families.translation.bleu import Scorer, tokenized_bleu, tokenizer_for
 from cas_lstm_plugins.families.translation.info import TranslationInfo, text_form_of
 from cas_lstm_plugins.families.translation.loading import load_translator
@@ -13,6 +10,9 @@ from cas_lstm_plugins.families.translation.metrics import TranslationMetrics
 from cas_lstm_plugins.families.translation.references import References
 from cas_lstm_plugins.inference.evaluation import EvalConfig, Evaluation
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.slips import warn_of_slips
+from cas_lstm_plugins.text.vocabularies.subwords import Subwords
+from cas_lstm_plugins.text.vocabularies.unknown_text import warn_of_unwritable
 
 
 def evaluate_translator(

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import regex
 
-from cas_lstm_plugins.corpora.casing import is_in_capitals
 from cas_lstm_plugins.corpora.protocols import Pair
-from cas_lstm_plugins.corpora.spans import Kind, find_spans
-from cas_lstm_plugins.corpora.splitting import Splitter, learn_abbreviations
-from cas_lstm_plugins.corpora.subwords import BYTE_VALUES, WORD_START
+from cas_lstm_plugins.text.sentences.casing import is_in_capitals
+from cas_lstm_plugins.text.sentences.spans import Kind, find_spans
+from cas_lstm_plugins.text.sentences.splitting import Splitter, learn_abbreviations
+from cas_lstm_plugins.text.vocabularies.subwords import BYTE_VALUES, WORD_START
 
 _SAMPLE_PAIRS = 20_000
 _NEARLY_ALL = 0.95

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cas_lstm_plugins.corpora.protocols import Pair
-from cas_lstm_plugins.corpora.subwords import tidy
-from cas_lstm_plugins.corpora.text import read_lines
-from cas_lstm_plugins.corpora.text_forms import TextForm, text_form
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.translation.habits import Habits, learn_habits
 from cas_lstm_plugins.records import optional
 from cas_lstm_plugins.storage import data_folder
 from cas_lstm_plugins.storage.manifest import Manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.files.reading import read_lines
+from cas_lstm_plugins.text.vocabularies.subwords import tidy
+from cas_lstm_plugins.text.vocabularies.text_forms import TextForm, text_form
 
 TASK = "translation"
 

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 
 from cas_lstm_plugins import devices
-from cas_lstm_plugins.corpora.subwords import Subwords
-from cas_lstm_plugins.corpora.text import read_lines
 from cas_lstm_plugins.families.translation.ensemble import Ensemble
 from cas_lstm_plugins.families.translation.habits import guess_habits
 from cas_lstm_plugins.families.translation.info import TranslationInfo, habits_of, text_form_of
@@ -13,6 +11,8 @@ from cas_lstm_plugins.families.translation.sentences import SentenceFinder
 from cas_lstm_plugins.families.translation.translator import Translator
 from cas_lstm_plugins.inference.building import build_models
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.files.reading import read_lines
+from cas_lstm_plugins.text.vocabularies.subwords import Subwords
 
 
 def _device_names(device: str) -> list[str]:

@@ -11,14 +11,14 @@ from typing import Any
 
 import torch
 
-from cas_lstm_plugins.corpora.subwords import SPECIALS
-from cas_lstm_plugins.corpora.symbols import Symbols
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.translation.ensemble import Ensemble
 from cas_lstm_plugins.inference.building import build_models
 from cas_lstm_plugins.inference.decoding import Sampling
 from cas_lstm_plugins.processes import end_with_parent
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.vocabularies.subwords import SPECIALS
+from cas_lstm_plugins.text.vocabularies.symbols import Symbols
 
 _worker_ensemble: Ensemble | None = None  # set in each worker process
 

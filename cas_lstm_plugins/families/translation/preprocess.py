@@ -8,23 +8,25 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from cas_lstm_plugins.corpora import copies, protocols, subwords
-from cas_lstm_plugins.corpora.bleu_tokenizers import choose_bleu_tokenizer, make_bleu
+from cas_lstm_plugins.corpora import protocols
 from cas_lstm_plugins.corpora.downloads.record import partial_reasons
-from cas_lstm_plugins.corpora.pair_files import PairColumns
 from cas_lstm_plugins.corpora.protocols import Pair
-from cas_lstm_plugins.corpora.slips import watch_for_slips
-from cas_lstm_plugins.corpora.subwords import Subwords
-from cas_lstm_plugins.corpora.text_forms import text_form
-from cas_lstm_plugins.corpora.unknown_text import warn_of_unwritable
 from cas_lstm_plugins.errors import UserError, unknown_choice
-from cas_lstm_plugins.families.base import Announce
 from cas_lstm_plugins.families.translation.habits import learn_habits
 from cas_lstm_plugins.families.translation.info import TASK, TranslationInfo, binary_prefixes, stored_pairs
 from cas_lstm_plugins.families.translation.reading import ParallelCorpus, SplitFiles
 from cas_lstm_plugins.files import atomic_dir
+from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage import data_folder, data_writing
 from cas_lstm_plugins.storage.manifest import DataManifest
+from cas_lstm_plugins.text import copies
+from cas_lstm_plugins.text.bleu_tokenizers import choose_bleu_tokenizer, make_bleu
+from cas_lstm_plugins.text.files.pairs import PairColumns
+from cas_lstm_plugins.text.slips import watch_for_slips
+from cas_lstm_plugins.text.vocabularies import subwords
+from cas_lstm_plugins.text.vocabularies.subwords import Subwords
+from cas_lstm_plugins.text.vocabularies.text_forms import text_form
+from cas_lstm_plugins.text.vocabularies.unknown_text import warn_of_unwritable
 
 logger = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from cas_lstm_plugins.corpora.pair_files import PairColumns, PairFile
 from cas_lstm_plugins.corpora.protocols import Pair
-from cas_lstm_plugins.corpora.segments import TextLayout, read_pairs
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.storage import data_writing
+from cas_lstm_plugins.text.files.pairs import PairColumns, PairFile
+from cas_lstm_plugins.text.files.segments import TextLayout, read_pairs
 
 logger = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from cas_lstm_plugins.corpora.segments import TextLayout, _read_columns, read_pairs, read_segments
-from cas_lstm_plugins.corpora.text import STDIN, name_of
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.inference.evaluation import EvalInput
+from cas_lstm_plugins.text.files.reading import STDIN, name_of
+from cas_lstm_plugins.text.files.segments import TextLayout, read_columns, read_pairs, read_segments
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +18,8 @@ References = Sequence[Sequence[str]]  # a line for each source, from each transl
 def read_test_set(text: EvalInput) -> tuple[Sequence[str], References]:
     """One file of references goes with every column, and one column with every file."""
     source = text.source or STDIN
-    files, columns = list(text.references), list(text.reference_columns) or [None]
+    files = list(text.references)
+    columns: list[str | None] = [*text.reference_columns] or [None]
     if len(files) != len(columns) and min(len(files), len(columns)) > 1:
         raise UserError(f"There are {len(files)} references but {len(columns)} columns. Give one column, or one each.")
     count = max(len(files), len(columns))
@@ -40,7 +41,7 @@ def _read_sides(wanted: Sequence[tuple[Path, TextLayout]], encoding: str) -> lis
     for path in dict(wanted):
         layouts = [layout for own, layout in wanted if own == path]
         if all(layout.column for layout in layouts):
-            rows = list(_read_columns(path, layouts, encoding))
+            rows = list(read_columns(path, layouts, encoding))
         else:
             rows = [[line] * len(layouts) for line in read_segments(path, encoding, layout=layouts[0], compose=False)]
         found |= {(path, layout): [row[n] for row in rows] for n, layout in enumerate(layouts)}

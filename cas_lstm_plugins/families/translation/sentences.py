@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 
 import regex
 
-from cas_lstm_plugins.corpora.casing import Recaser, in_capitals
-from cas_lstm_plugins.corpora.documents import Passage
-from cas_lstm_plugins.corpora.spans import Fragment, Kind, Restorer, Span, find_spans, is_word, tokens_of
-from cas_lstm_plugins.corpora.splitting import Splitter, space_after
-from cas_lstm_plugins.corpora.subwords import tidy
 from cas_lstm_plugins.families.translation.alignment import Alignment, word_starts
 from cas_lstm_plugins.families.translation.habits import Habits
+from cas_lstm_plugins.text.sentences.casing import Recaser, in_capitals
+from cas_lstm_plugins.text.sentences.documents import Passage
+from cas_lstm_plugins.text.sentences.spans import Fragment, Kind, Restorer, Span, find_spans, is_word, tokens_of
+from cas_lstm_plugins.text.sentences.splitting import Splitter, space_after
+from cas_lstm_plugins.text.vocabularies.subwords import tidy
 
 _MOST_SPANS = 50  # in a sentence; placing each takes a pass over it
 # What the splitter sees in place of each character of a span. A word must not look like an abbreviation.

@@ -7,13 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
-from cas_lstm_plugins.corpora.documents import Passage, read_passages
-from cas_lstm_plugins.corpora.lines import LineWarnings, checked_lines, chunks
-from cas_lstm_plugins.corpora.spans import Fragment
-from cas_lstm_plugins.corpora.splitting import Splitter, cut_to_limit, join_sentences
-from cas_lstm_plugins.corpora.subwords import SPECIALS, Subwords
-from cas_lstm_plugins.corpora.text_forms import TextForm
-from cas_lstm_plugins.corpora.unknown_text import listing
+from cas_lstm_plugins.analysis.embed_options import Embedding
+from cas_lstm_plugins.analysis.embedding import embed_lines
+from cas_lstm_plugins.analysis.words import WordReader
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.translation.alignment import Alignment, AttendedPart, WordAligner, traced_alignment
 from cas_lstm_plugins.families.translation.ensemble import Ensemble, Hypothesis, Tokens
@@ -28,9 +24,13 @@ from cas_lstm_plugins.families.translation.sentences import (
     whole_line,
 )
 from cas_lstm_plugins.inference.decoding import DEFAULT_BEAM, Decoding, Sampling, Scored, search_options
-from cas_lstm_plugins.inference.embed_options import Embedding
-from cas_lstm_plugins.inference.embedding import embed_lines
-from cas_lstm_plugins.inference.words import WordReader
+from cas_lstm_plugins.text.files.lines import LineWarnings, checked_lines, chunks
+from cas_lstm_plugins.text.sentences.documents import Passage, read_passages
+from cas_lstm_plugins.text.sentences.spans import Fragment
+from cas_lstm_plugins.text.sentences.splitting import Splitter, cut_to_limit, join_sentences
+from cas_lstm_plugins.text.vocabularies.subwords import SPECIALS, Subwords
+from cas_lstm_plugins.text.vocabularies.text_forms import TextForm
+from cas_lstm_plugins.text.vocabularies.unknown_text import listing
 
 _HYPOTHESES_AT_ONCE = 10_000
 _ALWAYS_SCORED = 1024  # subwords; a pair of this length is scored however short the training pairs were

@@ -10,7 +10,6 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks import FairseqTask
 from omegaconf import II
 
-from cas_lstm_plugins.corpora.subwords import fingerprint
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.weights import load_weights
 from cas_lstm_plugins.ops.backends import choose_backend
@@ -20,6 +19,7 @@ from cas_lstm_plugins.plugin.tasks.clock import Clock
 from cas_lstm_plugins.plugin.tasks.replay import ReplayedCriterion
 from cas_lstm_plugins.plugin.tasks.sharding import ShardedBatchIterator
 from cas_lstm_plugins.plugin.tasks.stop_rule import StopRule
+from cas_lstm_plugins.text.vocabularies.subwords import fingerprint
 
 logger = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from torch import Tensor
 
-from cas_lstm_plugins.corpora import subwords
-from cas_lstm_plugins.corpora.bleu_tokenizers import choose_bleu_tokenizer, make_bleu
 from cas_lstm_plugins.plugin.tasks.training import TrainingConfig, TrainingTask
+from cas_lstm_plugins.text.bleu_tokenizers import choose_bleu_tokenizer, make_bleu
+from cas_lstm_plugins.text.vocabularies import subwords
 
 logger = logging.getLogger(__name__)
 

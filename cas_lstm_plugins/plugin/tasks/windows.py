@@ -11,7 +11,7 @@ from fairseq.data.indexed_dataset import MMapIndexedDataset
 from torch import Tensor
 
 from cas_lstm_plugins.corpora.streams import Streams, read_tokens
-from cas_lstm_plugins.corpora.subwords import PAD
+from cas_lstm_plugins.text.vocabularies.subwords import PAD
 
 _MOST_LINES_SHIFTED = 100
 

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from cas_lstm_plugins.corpora.labelled.columns import ColumnSpec
-from cas_lstm_plugins.corpora.labelled.examples import read_rows
-from cas_lstm_plugins.corpora.lines import LineWarnings
-from cas_lstm_plugins.corpora.tables.table import is_number, spreadsheet_row
-from cas_lstm_plugins.corpora.text import STDIN
-from cas_lstm_plugins.corpora.unknown_text import warn_if_many_unknown
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families import CLASSIFICATION
 from cas_lstm_plugins.families.classification.info import ClassificationInfo
 from cas_lstm_plugins.families.loading import open_ensemble
 from cas_lstm_plugins.inference.decoding import Decoding
 from cas_lstm_plugins.records import json_text
+from cas_lstm_plugins.text.files.lines import LineWarnings
+from cas_lstm_plugins.text.files.reading import STDIN
+from cas_lstm_plugins.text.labelled.columns import ColumnSpec
+from cas_lstm_plugins.text.labelled.examples import read_rows
+from cas_lstm_plugins.text.tables.table import is_number, spreadsheet_row
+from cas_lstm_plugins.text.vocabularies.unknown_text import warn_if_many_unknown
 from casctl.commands import options
 from casctl.display import terminal
 

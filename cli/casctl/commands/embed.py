@@ -8,14 +8,14 @@ from typing import Annotated, Any
 
 from typer import Context, Option
 
-from cas_lstm_plugins.corpora.segments import TextLayout
-from cas_lstm_plugins.corpora.subwords import split_words
-from cas_lstm_plugins.corpora.text import STDIN, name_of
-from cas_lstm_plugins.corpora.units import read_lm_blocks
+from cas_lstm_plugins.analysis.embed_options import BY_WORD, POOLS, WORD_POOLS, Embedding
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families import FAMILIES, LANGUAGE_MODELLING, family_of
 from cas_lstm_plugins.families.loading import open_ensemble
-from cas_lstm_plugins.inference.embed_options import BY_WORD, POOLS, WORD_POOLS, Embedding
+from cas_lstm_plugins.text.files.reading import STDIN, name_of
+from cas_lstm_plugins.text.files.segments import TextLayout
+from cas_lstm_plugins.text.vocabularies.subwords import split_words
+from cas_lstm_plugins.text.vocabularies.units import read_lm_blocks
 from casctl.commands import options, probing
 from casctl.display import terminal
 

@@ -8,8 +8,6 @@ from typing import Annotated, Any
 
 from typer import Context, Option
 
-from cas_lstm_plugins.corpora.labelled.columns import ColumnSpec
-from cas_lstm_plugins.corpora.text import STDIN, name_of
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.experiments import evaluations
 from cas_lstm_plugins.families import family_of
@@ -19,6 +17,8 @@ from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput
 from cas_lstm_plugins.inference.stream_options import StreamOptions
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.storage.sweep_folder import runs_in
+from cas_lstm_plugins.text.files.reading import STDIN, name_of
+from cas_lstm_plugins.text.labelled.columns import ColumnSpec
 from casctl.commands import options
 from casctl.display import terminal
 

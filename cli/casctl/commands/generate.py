@@ -8,14 +8,14 @@ from typing import Annotated
 
 from typer import Option
 
-from cas_lstm_plugins.corpora.lines import checked_lines
-from cas_lstm_plugins.corpora.segments import TextLayout
-from cas_lstm_plugins.corpora.text import STDIN
-from cas_lstm_plugins.corpora.units import read_lm_blocks
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families import LANGUAGE_MODELLING
 from cas_lstm_plugins.families.loading import open_ensemble
 from cas_lstm_plugins.inference.decoding import Sampling
+from cas_lstm_plugins.text.files.lines import checked_lines
+from cas_lstm_plugins.text.files.reading import STDIN
+from cas_lstm_plugins.text.files.segments import TextLayout
+from cas_lstm_plugins.text.vocabularies.units import read_lm_blocks
 from casctl.commands import options
 from casctl.display import terminal
 

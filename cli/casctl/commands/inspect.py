@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from cas_lstm_plugins.corpora.segments import TextLayout, read_pairs
-from cas_lstm_plugins.corpora.text import STDIN, name_of
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.families import family_of
 from cas_lstm_plugins.families.loading import open_model
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.files.reading import STDIN, name_of
+from cas_lstm_plugins.text.files.segments import TextLayout, read_pairs
 from casctl.commands import options
 from casctl.display import terminal
 
@@ -105,13 +105,13 @@ def inspect(
     if view and "histograms" not in view:  # only they need the other lines
         rows = [rows[shown]]
         shown = 0
-    from cas_lstm_plugins.visualization.inspector import Inspector
+    from cas_lstm_plugins.families.inspector import Inspector
 
     with terminal.status("Inspecting"):
         lines, targets = zip(*rows, strict=True)
         views = _choose_views(Inspector(folder, max_tokens).views(lines, targets, shown), view, model)
     if output:
-        from cas_lstm_plugins.visualization.draw_views import draw_views
+        from cas_lstm_plugins.analysis.pictures.views import draw_views
 
         draw_views(views, output)
         terminal.note(f"Wrote {output}.")

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from cas_lstm_plugins.corpora.text import STDIN
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.inference.decoding import DEFAULT_BEAM
+from cas_lstm_plugins.text.files.reading import STDIN
 from cas_lstm_plugins.training.precision import AUTO, PRECISIONS
 
 Models = Annotated[

@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 from typer import Argument, Context, Option
 
 from cas_lstm_plugins.corpora.downloads.record import partial_reasons
-from cas_lstm_plugins.corpora.parse_trees import ParseTree, read_trees
-from cas_lstm_plugins.corpora.segments import TextLayout
-from cas_lstm_plugins.corpora.text import STDIN, name_of
-from cas_lstm_plugins.corpora.units import read_lm_blocks
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families import LANGUAGE_MODELLING
 from cas_lstm_plugins.families.loading import open_ensemble
 from cas_lstm_plugins.inference.decoding import Decoding
 from cas_lstm_plugins.records import json_text
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.files.reading import STDIN, name_of
+from cas_lstm_plugins.text.files.segments import TextLayout
+from cas_lstm_plugins.text.trees import ParseTree, read_trees
+from cas_lstm_plugins.text.vocabularies.units import read_lm_blocks
 from casctl.commands import options, probing
 from casctl.display import terminal
 
 if TYPE_CHECKING:
+    from cas_lstm_plugins.analysis.parsing import Parser
     from cas_lstm_plugins.families.lm.language_model import LanguageModel
-    from cas_lstm_plugins.families.lm.parsing import Parser
 
 
 def _with_stacks(folders: Sequence[ModelFolder]) -> list[ModelFolder]:

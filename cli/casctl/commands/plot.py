@@ -23,8 +23,8 @@ def plot(
     as_json: options.Json = False,
 ) -> None:
     """Draw learning curves, with a band across seeds."""
+    from cas_lstm_plugins.analysis.pictures.curves import draw_curves
     from cas_lstm_plugins.experiments import curves
-    from cas_lstm_plugins.visualization.draw_curves import draw_curves
 
     options.check_picture(output, as_json)
     options.refuse_unused(context, ("metric", "training") if by_length else ("split",), "this kind of plot")

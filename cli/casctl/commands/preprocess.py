@@ -7,11 +7,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from cas_lstm_plugins.corpora import copies, protocols
-from cas_lstm_plugins.corpora.grammars import GRAMMARS
-from cas_lstm_plugins.corpora.subwords import DEFAULT_SIZE
-from cas_lstm_plugins.corpora.units import UNITS
-from cas_lstm_plugins.corpora.words import TOKENIZERS
+from cas_lstm_plugins.corpora import protocols
+from cas_lstm_plugins.corpora.grammars.tasks import GRAMMARS
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.classification.preprocess import ClassificationOptions, preprocess_classification
 from cas_lstm_plugins.families.lm.preprocess import LMOptions, preprocess_lm
@@ -19,6 +16,10 @@ from cas_lstm_plugins.families.lm.preprocess_cfl import PAPER_LENGTHS, PAPER_TES
 from cas_lstm_plugins.families.reverse_copy import ReverseCopyOptions, preprocess_reverse_copy
 from cas_lstm_plugins.families.translation.preprocess import TranslationOptions, preprocess_translation
 from cas_lstm_plugins.families.translation.reading import SplitFiles
+from cas_lstm_plugins.text import copies
+from cas_lstm_plugins.text.vocabularies.subwords import DEFAULT_SIZE
+from cas_lstm_plugins.text.vocabularies.tokenizers import TOKENIZERS
+from cas_lstm_plugins.text.vocabularies.units import UNITS
 from casctl.commands import options
 from casctl.display import terminal, usage
 from casctl.display.data_summary import print_data_summary

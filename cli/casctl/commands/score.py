@@ -8,18 +8,18 @@ from typing import Annotated, TextIO
 
 from typer import Context, Option
 
-from cas_lstm_plugins.corpora.lines import chunks
-from cas_lstm_plugins.corpora.segments import TextLayout, checked_pairs
-from cas_lstm_plugins.corpora.stories import Passage, StimulusTable, line_passages
-from cas_lstm_plugins.corpora.tables.table import spreadsheet_row
-from cas_lstm_plugins.corpora.text import STDIN
-from cas_lstm_plugins.corpora.units import read_lm_blocks
+from cas_lstm_plugins.analysis.stories import Passage, StimulusTable, line_passages
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families import LANGUAGE_MODELLING, TRANSLATION, family_of
 from cas_lstm_plugins.families.loading import open_ensemble
 from cas_lstm_plugins.inference.decoding import Decoding, ScoredLine
 from cas_lstm_plugins.records import json_text
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.files.lines import chunks
+from cas_lstm_plugins.text.files.reading import STDIN
+from cas_lstm_plugins.text.files.segments import TextLayout, checked_pairs
+from cas_lstm_plugins.text.tables.table import spreadsheet_row
+from cas_lstm_plugins.text.vocabularies.units import read_lm_blocks
 from casctl.commands import options, probing
 from casctl.display import terminal
 
@@ -77,7 +77,7 @@ def _score_words(
     blocks, titles = _passages(context, source, folders[0].manifest.unit, layout)
     blocks = terminal.started(blocks, source)
     model = probing.load_language_model(context, folders)
-    from cas_lstm_plugins.families.lm.word_surprisal import word_rows
+    from cas_lstm_plugins.analysis.surprisal import word_rows
 
     results = word_rows(blocks, model.models, model.reader, given["batch_size"], given["continuous"])
     first_rows = next(results, [])  # so that a refusal leaves no header

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
+from cas_lstm_plugins.analysis.suites.pairs import PairColumns
+from cas_lstm_plugins.analysis.suites.reading import all_items, read_suites
 from cas_lstm_plugins.corpora.downloads.record import partial_reasons
-from cas_lstm_plugins.corpora.suites.pairs import PairColumns
-from cas_lstm_plugins.corpora.suites.reading import all_items, read_suites
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families import LANGUAGE_MODELLING
 from cas_lstm_plugins.families.loading import open_ensemble

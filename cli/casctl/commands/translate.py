@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Option
 
-from cas_lstm_plugins.corpora.segments import TextLayout, checked_pairs, read_segment_blocks
-from cas_lstm_plugins.corpora.text import STDIN
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families import TRANSLATION
 from cas_lstm_plugins.families.loading import open_ensemble
 from cas_lstm_plugins.inference.decoding import Decoding, search_options
 from cas_lstm_plugins.records import json_text
+from cas_lstm_plugins.text.files.reading import STDIN
+from cas_lstm_plugins.text.files.segments import TextLayout, checked_pairs, read_segment_blocks
 from casctl.commands import options
 from casctl.display import terminal
 

@@ -16,12 +16,12 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from cas_lstm_plugins.corpora.text import STDIN
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import atomic_write
 from cas_lstm_plugins.inference.metrics import Metrics
 from cas_lstm_plugins.records import json_text
 from cas_lstm_plugins.storage.data_folder import is_part_of_a_folder
+from cas_lstm_plugins.text.files.reading import STDIN
 
 _Item = TypeVar("_Item")
 out = Console(markup=False, highlight=False, emoji=False)
@@ -51,8 +51,8 @@ class _Notes(logging.Handler):
 def show_warnings() -> None:
     """Print the package's warnings, and the choices that are made for the user: of what to read, and the precision."""
     logging.getLogger("cas_lstm_plugins").handlers = [_Warnings(logging.WARNING)]
-    for name in ("cas_lstm_plugins.corpora", "cas_lstm_plugins.training.precision"):
-        chooser = logging.getLogger(name)
+    for name in ("text", "corpora", "analysis", "training.precision"):
+        chooser = logging.getLogger(f"cas_lstm_plugins.{name}")
         chooser.setLevel(logging.INFO)
         chooser.handlers = [_Notes()]
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cas_lstm_plugins.corpora.subwords import PAD
+from cas_lstm_plugins.text.vocabularies.subwords import PAD
 
 Batch = dict[str, Tensor]  # the model's tensor arguments, "target", and a stream's "states"
 

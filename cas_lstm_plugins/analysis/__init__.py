@@ -1,0 +1,1 @@
+"""What a model knows and computes inside: test suites, surprisal, trees, hidden states and pictures."""

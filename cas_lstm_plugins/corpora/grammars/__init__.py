@@ -1,0 +1,1 @@
+"""Probabilistic context-free grammars: reading them, sampling from them, and their exact probabilities."""

@@ -1,0 +1,124 @@
+"""From a model's folder and raw lines to the views that the model has."""
+
+import itertools
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from cas_lstm_plugins.analysis import views
+from cas_lstm_plugins.analysis.recording import Part, recording
+from cas_lstm_plugins.analysis.views import View
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.families import family_of
+from cas_lstm_plugins.families.tokens import Line, LineReader
+from cas_lstm_plugins.inference.building import build_models
+from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.vocabularies.subwords import EOS, UNK
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Recording:
+    """The model's work on one line."""
+
+    source: Line
+    target: Line | None  # None if the model has only one side
+    parts: list[Part]
+    attention: torch.Tensor | None
+
+    @property
+    def decoder_input(self) -> Line:
+        return self.target or self.source
+
+    def name_of(self, part: Part, *suffixes: str) -> str:
+        return part.name(self.target is not None, *suffixes)
+
+
+class Inspector:
+    """Works on the CPU, a line at a time, each on its own."""
+
+    def __init__(self, folder: ModelFolder, max_tokens: int) -> None:
+        [self._model] = build_models([folder], "cpu")
+        self._folder = folder
+        self._family = family_of(folder.manifest)
+        self._reader = LineReader(folder, max_tokens)
+
+    def _target(self, source: Line, given: str | None) -> Line | None:
+        if given is not None:
+            return self._reader.from_text(given, 1)
+        tokens = self._family.output_for(self._model, source.tokens)
+        return None if tokens is None else self._reader.from_tokens(tokens)
+
+    def _record(self, text: str, given_target: str | None) -> _Recording | None:
+        """None if the text has no token."""
+        source = self._reader.from_text(text, 0)
+        if not source.tokens:
+            return None
+        target = self._target(source, given_target)
+        with recording(self._model) as parts:
+            attention = self._family.run_line(self._model, source.tokens, target.tokens if target else None)
+        return _Recording(source=source, target=target, parts=parts, attention=attention)
+
+    def _with_end(self, line: Line) -> list[str]:
+        return [*line.names, self._reader.name(EOS)]
+
+    def _views_by_token(self, recorded: _Recording) -> Iterator[View]:
+        tokens_by_module = {
+            "sentences": recorded.source.names,
+            "encoder": self._with_end(recorded.source),
+            "decoder": ["<s>", *recorded.decoder_input.names],
+        }
+        for part in recorded.parts:
+            # The recurrent stack models do not read the start symbol.
+            tokens = tokens_by_module[part.path.partition(".")[0]][-len(part.given) :]
+            for view in views.recurrent_views(part.layers, part.backwards):
+                yield {"part": recorded.name_of(part), "tokens": tokens} | view
+            for head, actions in enumerate(part.heads, 1):
+                name = recorded.name_of(part, f"head {head}") if len(part.heads) > 1 else recorded.name_of(part)
+                yield {"part": name, "tokens": tokens} | views.stack_view(actions, tokens, part.module.bound)
+
+    def _histograms(self, recordings: Iterable[_Recording | None]) -> Iterator[View]:
+        totals: dict[str, torch.Tensor] = {}
+        lines = 0
+        for recorded in filter(None, recordings):
+            lines += 1
+            for part in recorded.parts:
+                for layer, counts in views.gate_counts(part.layers).items():
+                    name = recorded.name_of(part, f"layer {layer}")
+                    totals[name] = totals.get(name, 0) + counts
+        for name, counts in totals.items():
+            rows = dict(zip(("gate", "range", "distance"), counts.tolist(), strict=True))
+            yield {"view": "histograms", "part": name, "lines": lines, "counts": rows}
+
+    def _warn(self, recorded: _Recording) -> None:
+        if recorded.source.was_cut or recorded.decoder_input.was_cut:
+            logger.warning("Only the first %d tokens are shown. --max-tokens raises that.", self._reader.max_tokens)
+        if unknown := recorded.source.tokens.count(UNK):
+            logger.warning(
+                "The model reads %d of the tokens as unknown. They are shown with (?), or as <unk>.", unknown
+            )
+
+    def views(self, lines: Sequence[str], targets: Sequence[str | None], shown: int) -> list[View]:
+        """Those by token are of line number `shown`, from 0, and the histograms of all lines that have text."""
+        recorded = self._record(lines[shown], targets[shown])
+        if recorded is None:
+            raise UserError(f"'{lines[shown]}' has no token to show. Give a line of text.")
+        self._warn(recorded)
+        result = [*self._family.line_views(self._folder, self._model, lines[shown]), *self._views_by_token(recorded)]
+        if any(view["view"] == "gates" for view in result):
+            others = (self._record(lines[n], targets[n]) for n in range(len(lines)) if n != shown)
+            result += self._histograms(itertools.chain([recorded], others))
+        if recorded.attention is not None:
+            result.append(
+                {
+                    "view": "attention",
+                    "part": "",
+                    "tokens": self._with_end(recorded.source),
+                    "target": self._with_end(recorded.decoder_input),
+                    "weights": recorded.attention.tolist(),
+                }
+            )
+        return result

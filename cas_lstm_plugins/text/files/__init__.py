@@ -1,0 +1,1 @@
+"""Reading lines, segments and pairs from users' files."""

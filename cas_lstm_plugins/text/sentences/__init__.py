@@ -1,0 +1,1 @@
+"""From a document to sentences as a model knows them, and back."""

@@ -1,0 +1,155 @@
+"""Bringing text in capitals, or with every word capitalised, to the case that a vocabulary knows."""
+
+import functools
+import math
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+
+import regex
+
+from cas_lstm_plugins.text.vocabularies.subwords import BYTE_VALUES, WORD_START
+
+_WORD = regex.compile(r"[\p{L}\p{M}]+")
+_FIRST_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
+_GREEK_ACCENT = regex.compile(r"(?<=\p{Greek}\u0308?)\u0301")
+_DOTLESS_I_LANGUAGES = ("tr", "az")
+_LONGEST_PIECE = 16  # characters, as SentencePiece has it
+_LONGEST_WORD = 64
+_REMEMBERED_WORDS = 20_000
+_LONGEST_MINOR_WORD = 4  # letters; a title may leave these in lower case
+# Costs are in nats.
+_UNKNOWN_COST = 30.0
+_CAPITAL_COST = 2.0  # many of a capital's uses only began a sentence
+
+
+def _folded(text: str) -> str:
+    """The same for a word in any case. Capitals lose the Greek accent, the German ß and the Turkish dots."""
+    decomposed = unicodedata.normalize("NFD", text.casefold()).replace("i\u0307", "i").replace("\u0131", "i")
+    return unicodedata.normalize("NFC", _GREEK_ACCENT.sub("", decomposed))
+
+
+def in_capitals(text: str, language: str) -> str:
+    """`text.upper()`, as that language writes it."""
+    if language.startswith(_DOTLESS_I_LANGUAGES):
+        text = text.replace("i", "\u0130")
+    return unicodedata.normalize("NFC", _GREEK_ACCENT.sub("", unicodedata.normalize("NFD", text)).upper())
+
+
+def is_in_capitals(text: str) -> bool:
+    """Whether a text has several letters, and nearly all are capitals. Some writers keep ß, or the s of "CDs"."""
+    capitals = sum(map(str.isupper, text))
+    return capitals > 1 and capitals >= 0.8 * sum(map(str.isalpha, text))
+
+
+def _is_in_title_case(sentence: str) -> bool:
+    words = [word[0] for word in map(_WORD.search, sentence.split()) if word]  # of "T-shirt", only the "T"
+    capitalised = [word[0].isupper() for word in words]
+    major = [word[0].isupper() for word in words if len(word) > _LONGEST_MINOR_WORD]
+    return all(major) and capitalised[-1] and sum(capitalised) > max(1, len(words) / 2)
+
+
+def _is_emphasised(word: str) -> bool:
+    return len(word) > 2 and word.isupper()
+
+
+class Recaser:
+    """Respells words with the commonest pieces of a vocabulary that match them in all but case.
+
+    Args:
+        counts: How often each of the vocabulary's subwords occurred in training.
+        case: "mixed", "lower" or "upper": that of the text which the model was trained to read, if it is known.
+        spellings: Words whose case is known. A vocabulary of two languages would give the other one's.
+
+    Example:
+        >>> Recaser(counts, "mixed").recase("EIN HUND LÄUFT ÜBER DIE STRASSE.")
+        'Ein Hund läuft über die Straße.'
+    """
+
+    def __init__(self, counts: Mapping[str, int], case: str | None, spellings: Iterable[str] = ()) -> None:
+        self._counts = counts
+        self._case = case
+        self._known = {_folded(word): word for word in spellings}
+        self._spellings: dict[str, str] = {}
+
+    @functools.cached_property
+    def _costs(self) -> dict[str, float]:
+        counts = {piece: count + 0.5 for piece, count in self._counts.items() if piece not in BYTE_VALUES}
+        total = sum(counts.values())
+        return {
+            piece: math.log(total / count) + _CAPITAL_COST * (piece != piece.lower()) for piece, count in counts.items()
+        }
+
+    @functools.cached_property
+    def _pieces_by_fold(self) -> dict[str, list[str]]:
+        by_fold = defaultdict(list)
+        for piece in self._costs:
+            by_fold[_folded(piece)].append(piece)
+        return dict(by_fold)
+
+    def is_shouted(self, sentence: str) -> bool:
+        """Whether a sentence's capitals are the writer's emphasis, which its translation should have too."""
+        return self._case != "upper" and is_in_capitals(sentence)
+
+    def recase(self, sentence: str, keep: Iterable[str] = ()) -> str:
+        """A sentence in NFC, as the model would have met it in training. An ordinary one is left as it is.
+
+        The words of the strings in `keep` stay as they are.
+        """
+        kept = set(_WORD.findall(" ".join(keep)))
+        others = _WORD.sub(lambda word: "" if word[0] in kept else word[0], sentence) if kept else sentence
+        respell = self._remedy(others)
+        if respell is None:
+            return sentence
+        respelt = _WORD.sub(lambda word: word[0] if word[0] in kept else respell(word[0]), sentence)
+        first = _FIRST_WORD.search(respelt)
+        # A model that knows no such capital was probably trained on lower case.
+        if not first or first[0] in kept or self._case == "lower" or first[0][0].upper() not in self._costs:
+            return respelt
+        return respelt[: first.start()] + first[0][0].upper() + respelt[first.start() + 1 :]
+
+    def _remedy(self, sentence: str) -> Callable[[str], str] | None:
+        """What to do with each word of this sentence."""
+        words = _WORD.findall(sentence)
+        if not words or self._case == "upper":
+            return None
+        if self._case == "lower":
+            return lambda word: self._respelt(word).lower() if word.isupper() else word.replace("\u0130", "i").lower()
+        if is_in_capitals(sentence):
+            return self._respelt
+        if _is_in_title_case(sentence) or (self._case == "mixed" and sentence.islower()):
+            return self._if_known
+        if any(_is_emphasised(word) and self._if_known(word) != word for word in words):
+            return lambda word: self._if_known(word) if _is_emphasised(word) else word
+        return None
+
+    def _if_known(self, word: str) -> str:
+        """The word may be a name or an acronym, so it changes only where the vocabulary knows better."""
+        spelling = self._respelt(word)
+        is_known = WORD_START + spelling in self._costs or not word.isupper()
+        is_same_word = word.isupper() or spelling.lower() == word.replace("\u0130", "i").lower()
+        return spelling if is_known and is_same_word else word
+
+    def _respelt(self, word: str) -> str:
+        if len(word) > _LONGEST_WORD:
+            return word
+        if len(self._spellings) > _REMEMBERED_WORDS:
+            self._spellings.clear()
+        if word not in self._spellings:
+            self._spellings[word] = self._known.get(_folded(word)) or self._likeliest_spelling(word)
+        return self._spellings[word]
+
+    def _likeliest_spelling(self, word: str) -> str:
+        """Viterbi's search over the pieces that spell the word in any case."""
+        key = WORD_START + _folded(word)
+        best = [(0.0, "")]  # the cost and the text of each prefix of the key
+        for end in range(1, len(key) + 1):
+            cost, text = best[-1]
+            options = [(cost + _UNKNOWN_COST, text + key[end - 1])]
+            for start in range(max(0, end - _LONGEST_PIECE), end):
+                cost, text = best[start]
+                pieces = self._pieces_by_fold.get(key[start:end], ())
+                options += [(cost + self._costs[piece], text + piece) for piece in pieces]
+            best.append(min(options))
+        spelling = best[-1][1].removeprefix(WORD_START)
+        return spelling if spelling.isupper() else spelling[:1] + spelling[1:].lower()

@@ -1,0 +1,284 @@
+"""What must come through a translation unchanged: finding it in a sentence, and putting it back.
+
+An address or a placeholder does the work of a word, so the model reads a stand-in for it. Markup is taken out. What the
+model does not place itself is placed by the word alignment.
+"""
+
+import enum
+import itertools
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import regex
+
+from cas_lstm_plugins.text.scripts import UNSPACED_LETTER
+
+_BLOCK_TAGS = "p|div|br|hr|h[1-6]|[uod]l|li|d[td]|table|t[dhr]|thead|tbody|title|body|html|blockquote|summary|option"
+_ATTRIBUTES = r"""(?:[\s.][^<>\n]{0,2000}+)?/?"""
+_IN_ADDRESS = rf"""(?:(?!{UNSPACED_LETTER})[^\s<>"`()\[\]{{}}\p{{Pi}}\p{{Pf}}\u3000-\u303f\uff00-\uff65])"""
+_PATH = rf"""(?:{_IN_ADDRESS}|\({_IN_ADDRESS}{{0,200}}+\))*(?<![.,;:!?'*_~\u2026\u0964\u061f\u060c])"""
+_NAME = r"[A-Za-z0-9_]"
+_NO_NAME_BEFORE = r"(?<![\p{Latin}\p{Greek}\p{Cyrillic}\d])"
+_NO_NAME_AFTER = r"(?![\p{Latin}\p{Greek}\p{Cyrillic}\d])"
+# Every repeat that may fail is bounded, so that the time stays linear.
+_SPAN = regex.compile(
+    rf"""
+    (?P<BREAK> [ \t]{{0,80}}+ \r?\n [ \t>]*+ )
+    | (?P<WORD>
+        (?<!`) (?P<ticks>`{{1,3}}+) (?!`) .{{1,2000}}? (?<!`) (?P=ticks) (?!`)
+        | <(?P<verbatim>code|kbd|tt){_ATTRIBUTES}> .{{0,2000}}? </(?P=verbatim)>
+        | <(?:\w{{2,10}}://|[\w.+-]{{1,64}}@) [^\s<>]{{1,2000}}+ >
+        | {_NO_NAME_BEFORE} (?:[a-z]{{2,10}}://|www\.|mailto:) {_IN_ADDRESS} {_PATH}
+        | (?<![\p{{Latin}}\d_.+-]) [\p{{Latin}}\d][\p{{Latin}}\d_.+-]{{0,63}}+ @ [\p{{Latin}}\d-]{{1,63}}+
+            (?:\.[\p{{Latin}}\d-]{{1,63}}+){{1,8}}
+        | (?<![\p{{Latin}}\d_.-]) [A-Za-z0-9][A-Za-z0-9_-]{{1,62}}+ (?:\.[A-Za-z0-9-]{{1,63}}){{0,8}}
+            \.(?:[a-z]{{2,4}}|mp[34]) {_NO_NAME_AFTER} (?:/{_PATH})?  # a host or a file
+        | (?<![^\s("']) (?:[A-Z]:\\|(?:~|\.\.?)?/[A-Za-z.][\w.-]{{0,99}}+/) {_PATH}
+        | {_NO_NAME_BEFORE} [@\#$] [A-Za-z] [\p{{Latin}}\d_]+
+        | [$%\#]? \{{\{{ [^{{}}\n]{{0,200}}+ \}}\}} | [$%\#]? \{{ (?!\\) (?:[^{{}}\s]|(?<=[,:])[ ]){{0,80}}+ \}}
+        | (?<!\d) % (?:\({_NAME}+\)|\d\$)? [-+0\#]? \d{{0,2}} (?:\.\d{{1,2}})? l{{0,2}} [sdifgxu@] {_NO_NAME_AFTER}
+        | (?<![\d$]) \$ [^\s\d$] [^$\n]{{0,200}}+ (?<!\s) \$
+    )
+    | (?P<WALL> </?(?i:{_BLOCK_TAGS}){_ATTRIBUTES}> | (?<![^\s|]) \| | \| (?![^\s|]) )
+    | (?P<OPEN>
+        <(?P<tag>[A-Za-z][\w:-]{{0,40}}+){_ATTRIBUTES}(?<!/)>
+        | !?\[ (?=(?:[^\[\]]|\[[^\[\]]{{0,200}}+\]){{0,500}}+ \][(\[])
+        | (?<![\p{{L}}\p{{N}}*_~]) (?:\*{{1,3}}+|_{{1,3}}+|~~) (?=[^\s.,;:!?)])
+        | (?<={UNSPACED_LETTER}) \*\* (?=\S)
+    )
+    | (?P<CLOSE>
+        </(?P<tag>[A-Za-z][\w:-]{{0,40}}+)\s?>
+        | \] (?: \( (?:[^()\n]|\([^()\n]{{0,200}}+\)){{0,2000}}+ \) | \[ [^\[\]\n]{{0,200}}+ \] )
+        | (?<=[^\s*_~]) (?:\*{{1,3}}+|_{{1,3}}+|~~) (?![\p{{L}}\p{{N}}])
+    )
+    | (?P<MARK>
+        <[A-Za-z][\w:-]{{0,40}}+{_ATTRIBUTES}> | <!--.{{0,2000}}?--> | <[\d:.]{{5,12}}>
+        | \{{\\ [^{{}}\n]{{1,200}}+ \}} | \[\^ \w{{1,40}} \] | \\[nt] | (?<=\s)\#+\s*+$
+        | &(?:[A-Za-z]{{2,10}}|\#\d{{1,7}}|\#x[\da-fA-F]{{1,6}});
+        | (?:(?=[\p{{So}}\p{{Regional_Indicator}}])(?![\u00b0\u2116\u2581\u2585\ufffd])\X)+  # emoji and other symbols
+    )
+    """,
+    regex.VERBOSE | regex.DOTALL,
+)
+_TOKEN = rf"\s+|(?={UNSPACED_LETTER})\X|(?:(?!{UNSPACED_LETTER})[\p{{L}}\p{{M}}\p{{N}}])+|."
+_UNSPACED = regex.compile(UNSPACED_LETTER)
+_ALPHANUMERIC = regex.compile(r"[\p{L}\p{N}]")
+
+
+class Kind(enum.Enum):
+    WORD = enum.auto()  # an address, a placeholder, or code
+    OPEN = enum.auto()  # markup that begins before some words
+    CLOSE = enum.auto()
+    MARK = enum.auto()  # other markup, or an emoji
+    BREAK = enum.auto()  # a line break, with the next line's indentation
+    WALL = enum.auto()  # no sentence runs across it, as with the edge of a table's cell
+
+
+@dataclass(frozen=True)
+class Span:
+    kind: Kind
+    text: str
+    start: int
+    name: str  # the same for the two ends of a pair
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+class Fragment(NamedTuple):
+    """A bit of a translation, and the offset in the source of the word that it comes from."""
+
+    text: str
+    origin: int
+    is_word: bool = False  # unlike spaces, punctuation and markup
+
+
+def find_spans(text: str, ordinary: Container[str] = ()) -> Iterator[Span]:
+    """The spans of a text, in order, apart from those that are `ordinary` text to the model."""
+    for match in _SPAN.finditer(text):
+        if match[0] not in ordinary:
+            kind = next(kind for kind in Kind if match[kind.name])
+            is_link = "[" in match[0][:2] or match[0][0] == "]"
+            yield Span(kind, match[0], match.start(), name=match["tag"] or ("link" if is_link else match[0]))
+
+
+def tokens_of(text: str, whole: Sequence[str] = ()) -> Iterator[tuple[int, str]]:
+    """Words, runs of spaces and single marks, each with its offset. What is in `whole` is one token."""
+    literals = [regex.escape(item) for item in sorted(set(whole), key=len, reverse=True)]
+    for match in regex.finditer("|".join([*literals, _TOKEN]), text, regex.DOTALL):
+        yield match.start(), match[0]
+
+
+def is_word(token: str) -> bool:
+    return bool(_ALPHANUMERIC.search(token))
+
+
+def _pairs(spans: Sequence[Span]) -> list[tuple[Span, Span]]:
+    pairs = []
+    unclosed: list[Span] = []
+    for span in spans:
+        # Between Chinese letters, nothing but its turn tells that a ** closes.
+        may_close = span.kind is Kind.CLOSE or span.text == "**"
+        if may_close and unclosed and unclosed[-1].name == span.name:
+            pairs.append((unclosed.pop(), span))
+        elif span.kind is Kind.OPEN:
+            unclosed.append(span)
+    return pairs
+
+
+class Restorer:
+    """Puts a sentence's spans into its translation, each exactly once.
+
+    Args:
+        source: The raw sentence.
+        spans: Its spans, with no wall among them.
+        stand_ins: What the model read in place of a span, for those that had something.
+    """
+
+    def __init__(self, source: str, spans: Sequence[Span], stand_ins: dict[Span, str]) -> None:
+        self._source = source
+        self._spans = spans
+        self._stand_ins = stand_ins
+        masked = list(source)
+        for span in spans:
+            masked[span.start : span.end] = ("w" if span.kind is Kind.WORD else " ") * len(span.text)
+        self._masked = "".join(masked)
+        self.literals = [span.text for span in spans if span.kind is not Kind.BREAK]
+        self.literals += [stand_in for stand_in in stand_ins.values() if not stand_in.isalpha()]
+
+    def restore(self, tokens: Sequence[Fragment]) -> list[Fragment]:
+        """`tokens` are the model's output, cut by `tokens_of` with `literals` whole."""
+        fragments = self._with_words(tokens)
+        fragments = self._with_markup(fragments)
+        return self._with_breaks(fragments)
+
+    def _with_words(self, tokens: Sequence[Fragment]) -> list[Fragment]:
+        words = [span for span in self._spans if span.kind is Kind.WORD]
+        taken: dict[int, Span] = {}
+        for span, stand_in in self._stand_ins.items():
+            # The model may have inflected it, or have used the same word for something else.
+            found = [
+                (token.origin != span.start, place)
+                for place, token in enumerate(tokens)
+                if place not in taken and _is_form_of(stand_in, token.text, is_linked=token.origin == span.start)
+            ]
+            if found:
+                taken[min(found)[1]] = span
+        unplaced = [span for span in words if span not in taken.values()]
+        fragments: list[Fragment] = []
+        for place, token in enumerate(tokens):
+            if place in taken:
+                fragments.append(Fragment(taken[place].text, taken[place].start, is_word=True))
+            elif token.text not in self.literals and not (token.text.isspace() and _ends_in_space(fragments)):
+                fragments.append(token)
+        for span in unplaced:
+            place = self._place(span, fragments)
+            fragments[place:place] = self._padded(span, fragments, place)
+        return fragments[:-1] if fragments and _ends_in_space(fragments) else fragments
+
+    def _with_markup(self, fragments: list[Fragment]) -> list[Fragment]:
+        marks = [span for span in self._spans if span.kind in (Kind.OPEN, Kind.CLOSE, Kind.MARK)]
+        pairs = _pairs(marks)
+        places = {}
+        for opening, closing in pairs:
+            if ends := self._ends(opening, closing, fragments):
+                places[opening], places[closing] = ends
+        hugging = set(places)
+        places = {span: places[span] if span in places else self._place(span, fragments) for span in marks}
+        in_order = sorted(marks, key=places.__getitem__)
+        if set(_pairs(in_order)) != set(pairs):  # the words' new order would cross two pairs
+            places = dict(zip(marks, sorted(places.values()), strict=True))
+            in_order = marks
+        for span in reversed(in_order):
+            place = places[span]
+            bare = [Fragment(span.text, span.start)]
+            fragments[place:place] = bare if span in hugging else self._padded(span, fragments, place)
+        return fragments
+
+    def _ends(self, opening: Span, closing: Span, fragments: Sequence[Fragment]) -> tuple[int, int] | None:
+        """Round the run of words that has most of those which come from between the two, and fewest others."""
+        best, ends = 0.0, None
+        score, first = 0.0, 0
+        for place, fragment in enumerate(fragments):
+            if not fragment.is_word:
+                continue
+            if score <= 0:
+                score, first = 0, place
+            score += 1 if opening.start <= fragment.origin < closing.start else -0.6
+            if score > best:
+                best, ends = score, (first, place + 1)
+        from_start = not self._masked[: opening.start].strip()
+        to_end = not self._masked[closing.end :].strip()
+        if from_start and to_end:
+            return 0, len(fragments)
+        if ends and not is_word(self._masked[closing.start - 1]):  # as in "**Note:**"
+            ends = ends[0], _after_punctuation(fragments, ends[1])
+        return ends
+
+    def _place(self, span: Span, fragments: Sequence[Fragment]) -> int:
+        """Where the fewest words of the translation are on the other side of the span than they were in the source."""
+        before, after = self._masked[: span.start], self._masked[span.end :]
+        words = [place for place, fragment in enumerate(fragments) if fragment.is_word]
+        if not is_word(before) or not words:
+            return 0 if not is_word(before) else len(fragments)
+        if not is_word(after):
+            return words[-1] + 1 if after.strip() else len(fragments)
+        costs = [0, *itertools.accumulate(1 if fragments[place].origin >= span.start else -1 for place in words)]
+        count = costs.index(min(costs))
+        if count == len(words):
+            return words[-1] + 1
+        if count == 0 or self._source[span.start - 1].isspace():
+            return words[count]
+        place = words[count - 1] + 1
+        return place if is_word(before[-1]) else _after_punctuation(fragments, place)
+
+    def _padded(self, span: Span, fragments: Sequence[Fragment], place: int) -> list[Fragment]:
+        """The span, with a space on each side where the source has one, or where it would run into a word."""
+        is_wordlike = span.kind is Kind.WORD
+        padded = [Fragment(span.text, span.start, is_wordlike)]
+        space = Fragment(" ", span.start)
+        if place > 0 and not fragments[place - 1].text.isspace():
+            would_join = is_wordlike and fragments[place - 1].is_word
+            padded = [space, *padded] if would_join or self._source[: span.start][-1:].isspace() else padded
+        if place < len(fragments) and not fragments[place].text.isspace():
+            would_join = is_wordlike and fragments[place].is_word
+            padded = [*padded, space] if would_join or self._source[span.end :][:1].isspace() else padded
+        return padded
+
+    def _with_breaks(self, fragments: list[Fragment]) -> list[Fragment]:
+        """Each line gets about the share of the text that it had."""
+        breaks = [span for span in self._spans if span.kind is Kind.BREAK]
+        if not breaks:
+            return fragments
+        offsets = [0, *itertools.accumulate(len(fragment.text) for fragment in fragments)]
+        gaps = [
+            place
+            for place in range(1, len(fragments))
+            if fragments[place].text.isspace() or all(_UNSPACED.match(fragments[n].text) for n in (place - 1, place))
+        ]
+        for left, span in zip(itertools.count(len(breaks) - 1, -1), reversed(breaks)):
+            new_line = Fragment(span.text, span.start)
+            if not gaps:
+                fragments.insert(0, new_line)
+                continue
+            wanted = offsets[-1] * span.start / len(self._source)
+            place = min(gaps[left:] or gaps[-1:], key=lambda place: abs(offsets[place] - wanted))
+            fragments[place : place + fragments[place].text.isspace()] = [new_line]
+            del gaps[gaps.index(place) :]
+        return fragments
+
+
+def _is_form_of(stand_in: str, token: str, is_linked: bool) -> bool:
+    return token.lower() == stand_in.lower() or (is_linked and token.lower().startswith(stand_in.lower()))
+
+
+def _ends_in_space(fragments: Sequence[Fragment]) -> bool:
+    return not fragments or fragments[-1].text.isspace()
+
+
+def _after_punctuation(fragments: Sequence[Fragment], place: int) -> int:
+    while place < len(fragments) and not (fragments[place].is_word or fragments[place].text.isspace()):
+        place += 1
+    return place

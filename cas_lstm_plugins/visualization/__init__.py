@@ -1,1 +1,0 @@
-"""Recording what a model computes inside, and drawing that and learning curves."""
