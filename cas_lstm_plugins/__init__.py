@@ -13,7 +13,7 @@ from typing import Any
 from cas_lstm_plugins.errors import UserError
 
 __all__ = ["UserError", "load", "register"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def register() -> None:

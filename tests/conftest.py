@@ -23,10 +23,10 @@ def pytest_configure(config):
     if config.getoption("device").type == "cpu":
         os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")  # or trainings would be interpreted too
         if importlib.util.find_spec("triton"):
-            importlib.import_module("quick_interpreter").speed_up()
+            importlib.import_module("tests.helpers.quick_interpreter").speed_up()
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for `poisoned_buffers`
     if importlib.util.find_spec("fairseq"):  # only now: it imports Triton, which reads that variable once
-        config.pluginmanager.import_plugin("trained")
+        config.pluginmanager.import_plugin("tests.helpers.trained")
 
 
 def pytest_collection_modifyitems(config, items):

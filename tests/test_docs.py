@@ -1,16 +1,17 @@
-"""The manual's links, its tables of contents and its generated pages. `tests/doc_commands.py` runs its examples."""
+"""The manual's links, its tables of contents and its generated pages. `tools/doc_commands.py` runs its examples."""
 
 import re
 from pathlib import Path
 
 import pytest
-from record_interface import load_stored_models
-from write_reference import REFERENCE, command_line_page, python_page
+
+from tools.record_interface import load_stored_models
+from tools.write_reference import REFERENCE, command_line_page, python_page
 
 ROOT = Path(__file__).parent.parent
 README = ROOT / "README.md"
 DOCS = sorted(ROOT.glob("docs/**/*.md"))
-OUT_OF_DATE = "Run `python tests/write_reference.py`."
+OUT_OF_DATE = "Run `python -m tools.write_reference`."
 
 
 def read(path):

@@ -1,4 +1,4 @@
-"""The recipes' dry runs. `tests/paper_models.py` and the scale smoke really train."""
+"""The recipes' dry runs. `tools/paper_models.py` and the scale smoke really train."""
 
 import json
 import shlex

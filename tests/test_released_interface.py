@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from record_interface import STORED, TESTS, describe_interface, describe_signature, load_stored_models
+
+from tools.record_interface import STORED, TESTS, describe_interface, describe_signature, load_stored_models
 
 RECORDS = sorted(STORED.glob("interface-*.json"))
 # Defaults that gave wrong results on some text, and are now chosen from the text.

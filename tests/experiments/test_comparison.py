@@ -7,7 +7,6 @@ import sys
 
 import lxml.html
 import pytest
-from gpu_mocks import H100, pretend_gpus
 from markdown_it import MarkdownIt
 from scipy import stats
 
@@ -20,6 +19,7 @@ from cas_lstm_plugins.families.lm.metrics import LMMetrics, perplexity_of
 from cas_lstm_plugins.families.translation.bleu import Scorer, paired_bootstrap
 from cas_lstm_plugins.families.translation.metrics import TranslationMetrics
 from cas_lstm_plugins.records import from_json, to_json
+from tests.helpers.gpu_mocks import H100, pretend_gpus
 
 
 def test_the_interval_is_welchs():

@@ -4,7 +4,6 @@ import json
 import random
 
 import pytest
-import trainers
 
 from cas_lstm_plugins.families import CLASSIFICATION
 from cas_lstm_plugins.families.classification.preprocess import preprocess_classification
@@ -13,6 +12,7 @@ from cas_lstm_plugins.storage.manifest import DataManifest, read_manifest
 from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.layout import Machines
 from cas_lstm_plugins.training.plan import plan_training
+from tests.helpers import trainers
 
 ROWS = {
     "train": {"common": 80, "rare": 20, "rarer": 10, "not in valid": 2},

@@ -6,11 +6,11 @@ from argparse import Namespace
 import numpy as np
 import pytest
 import torch
-from called_graphs import CallRecorder, use_calls
 from torch.testing import assert_close
 
 from cas_lstm_plugins.corpora.streams import Streams
 from cas_lstm_plugins.models import dynamic, streaming
+from tests.helpers.called_graphs import CallRecorder, use_calls
 
 TOKENS = np.random.default_rng(0).integers(4, 20, 23)
 SETTINGS = dynamic.Adaptation(lr=0.01, decay=0.1, epsilon=0.01, window=5)

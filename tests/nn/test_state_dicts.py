@@ -1,4 +1,4 @@
-"""State dicts that earlier releases saved. See make_state_dicts.py."""
+"""State dicts that earlier releases saved. See tools/make_state_dicts.py."""
 
 from pathlib import Path
 

@@ -2,12 +2,12 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from gpu_mocks import H100, pretend_gpus
 
 from cas_lstm_plugins import UserError, doctor
 from cas_lstm_plugins.ops import backends
 from cas_lstm_plugins.ops.backends import choose_backend
 from cas_lstm_plugins.ops.recurrent.dispatch import backend_in_use, gate_check
+from tests.helpers.gpu_mocks import H100, pretend_gpus
 
 CPU, GPU, META = map(torch.device, ("cpu", "cuda", "meta"))
 

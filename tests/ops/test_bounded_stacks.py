@@ -6,7 +6,11 @@ import math
 import numpy as np
 import pytest
 import torch
-from stack_cases import (
+
+from cas_lstm_plugins import UserError
+from cas_lstm_plugins.ops.backends import BACKENDS
+from cas_lstm_plugins.ops.stack import KINDS, StackState, guard
+from tests.helpers.stack_cases import (
     assert_same,
     comeback,
     enumerate_runs,
@@ -15,10 +19,6 @@ from stack_cases import (
     stack,
     with_gradients,
 )
-
-from cas_lstm_plugins import UserError
-from cas_lstm_plugins.ops.backends import BACKENDS
-from cas_lstm_plugins.ops.stack import KINDS, StackState, guard
 
 pytestmark = pytest.mark.usefixtures("device")
 every_backend = pytest.mark.parametrize("backend", BACKENDS)

@@ -28,7 +28,7 @@ def launches(device, monkeypatch, poisoned_buffers):
     """The number of programs in each launch that ran as processes."""
     if device.type != "cpu":
         pytest.skip("on a GPU, every other test has several programs")
-    from program_processes import use_processes
+    from tests.helpers.program_processes import use_processes
 
     return use_processes(monkeypatch, processors=3)
 

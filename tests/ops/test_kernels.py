@@ -42,7 +42,7 @@ def kernels(pytestconfig):
 def watch(device, monkeypatch):
     if device.type != "cpu":
         pytest.skip("watches the interpreter")
-    from memory_watch import MemoryWatch
+    from tests.helpers.memory_watch import MemoryWatch
 
     return MemoryWatch(monkeypatch)
 
@@ -58,12 +58,12 @@ def unchecked():
 
 @pytest.fixture
 def compile_kernels(pytestconfig, tmp_path):
-    """Runs tests/compile_kernels.py with these arguments, and returns its report on each binary."""
+    """Runs tools/compile_kernels.py with these arguments, and returns its report on each binary."""
     root = pytestconfig.rootpath
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path), "PYTHONPATH": str(root)}
 
     def run(*arguments):
-        command = [sys.executable, root / "tests/compile_kernels.py", *arguments]
+        command = [sys.executable, root / "tools/compile_kernels.py", *arguments]
         return [json.loads(line) for line in subprocess.check_output(command, env=environment).splitlines()]
 
     return run

@@ -6,8 +6,6 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from gpu_mocks import H100, T4, pretend_gpus
-from random_layer import RandomLayer
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -15,6 +13,8 @@ from cas_lstm_plugins.nn import CASLSTM, MogrifierLSTM
 from cas_lstm_plugins.ops import recurrent
 from cas_lstm_plugins.ops.fast_paths import Comparison
 from cas_lstm_plugins.ops.recurrent import LayerWeights, Round
+from tests.helpers.gpu_mocks import H100, T4, pretend_gpus
+from tests.helpers.random_layer import RandomLayer
 
 pytest.importorskip("triton")
 from cas_lstm_plugins.ops.recurrent.triton_backend import persistent

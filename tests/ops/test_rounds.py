@@ -3,12 +3,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from random_layer import RandomLayer
 from torch.testing import assert_close
 
 from cas_lstm_plugins.ops import recurrent
 from cas_lstm_plugins.ops.backends import BACKENDS
 from cas_lstm_plugins.ops.recurrent import VARIANTS, LayerWeights, Round
+from tests.helpers.random_layer import RandomLayer
 
 FAST = ["triton", "numba", "torch"]
 pytestmark = pytest.mark.usefixtures("device")

@@ -5,7 +5,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from stack_cases import (
+
+from cas_lstm_plugins import UserError
+from cas_lstm_plugins.ops import nondeterministic_stack, superposition_stack
+from cas_lstm_plugins.ops.backends import BACKENDS
+from cas_lstm_plugins.ops.stack import KINDS, StackState, guard
+from tests.helpers.stack_cases import (
     assert_same,
     comeback,
     enumerate_runs,
@@ -14,11 +19,6 @@ from stack_cases import (
     stack,
     with_gradients,
 )
-
-from cas_lstm_plugins import UserError
-from cas_lstm_plugins.ops import nondeterministic_stack, superposition_stack
-from cas_lstm_plugins.ops.backends import BACKENDS
-from cas_lstm_plugins.ops.stack import KINDS, StackState, guard
 
 FAST = ("triton", "numba", "torch")
 pytestmark = pytest.mark.usefixtures("device")

@@ -3,9 +3,7 @@
 import dataclasses
 import random
 
-import called_graphs
 import pytest
-import trainers
 from torch.testing import assert_close
 
 from cas_lstm_plugins.families.classification.preprocess import preprocess_classification
@@ -17,6 +15,7 @@ from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.events import parse_event
 from cas_lstm_plugins.training.layout import Machines
 from cas_lstm_plugins.training.plan import plan_training
+from tests.helpers import called_graphs, trainers
 
 STREAM = "--tokens-per-sample 4 --valid-streams 3 --average-after 2 --l2-penalty 0.01 --state-reset 0.2"
 FAMILIES = {  # architecture, its data, its flags, and its rates of dropout

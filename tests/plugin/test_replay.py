@@ -6,7 +6,6 @@ from argparse import Namespace
 
 import pytest
 import torch
-from called_graphs import CallRecorder, use_calls
 from fairseq.criterions.cross_entropy import CrossEntropyCriterion
 from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterion
 from fairseq.data import Dictionary
@@ -28,6 +27,7 @@ from cas_lstm_plugins.plugin.tasks.replay import padding
 from cas_lstm_plugins.plugin.tasks.replay.passes import PassGraphs
 from cas_lstm_plugins.plugin.tasks.training import TrainingConfig, TrainingTask
 from cas_lstm_plugins.text.vocabularies.subwords import PAD
+from tests.helpers.called_graphs import CallRecorder, use_calls
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch's, about calls that fairseq makes
 aten = torch.ops.aten

@@ -6,7 +6,6 @@ import shutil
 
 import pytest
 import torch
-from gpu_mocks import H100, T4, V100, pretend_gpus
 
 from cas_lstm_plugins import UserError, devices, doctor
 from cas_lstm_plugins.experiments.sweep import Sweep, commands
@@ -17,6 +16,7 @@ from cas_lstm_plugins.ops.fast_paths import FAST_PATHS, Comparison
 from cas_lstm_plugins.storage.manifest import write_manifest
 from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.plan import plan_training
+from tests.helpers.gpu_mocks import H100, T4, V100, pretend_gpus
 
 
 @pytest.fixture

@@ -14,7 +14,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from gpu_mocks import H100, pretend_gpus
 
 import cas_lstm_plugins
 from cas_lstm_plugins import UserError
@@ -24,6 +23,7 @@ from cas_lstm_plugins.training import programs
 from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.layout import Layout, Machines, batch_limit, batch_settings
 from cas_lstm_plugins.training.plan import plan_training
+from tests.helpers.gpu_mocks import H100, pretend_gpus
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="relies on Linux's signals and loopback")
 

@@ -1,6 +1,6 @@
 """Makes stored/state-dicts-RELEASE.pt: each public module's arguments and state dict, with an input and its result.
 
-Run `python tests/make_state_dicts.py RELEASE` once for a release, with that release's code on the path.
+Run `python -m tools.make_state_dicts RELEASE` once for a release, with that release's code on the path.
 """
 
 import sys
@@ -41,5 +41,5 @@ def record(class_name, arguments):
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    with (Path(__file__).parent / "stored" / f"state-dicts-{sys.argv[1]}.pt").open("xb") as file:
+    with (Path(__file__).parents[1] / "tests/stored" / f"state-dicts-{sys.argv[1]}.pt").open("xb") as file:
         torch.save({name: record(*case) for name, case in CASES.items()}, file)

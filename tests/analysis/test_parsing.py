@@ -4,7 +4,6 @@ import random
 import nltk
 import pytest
 import torch
-from untrained_lms import TEXT, WITH_STACKS, untrained
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.analysis.parsing import bracket_f1, bracketed, spans_from_actions
@@ -12,6 +11,7 @@ from cas_lstm_plugins.analysis.recording import recording
 from cas_lstm_plugins.ops.stack.viterbi import best_run
 from cas_lstm_plugins.text.trees import read_trees
 from cas_lstm_plugins.text.vocabularies.subwords import EOS
+from tests.helpers.untrained_lms import TEXT, WITH_STACKS, untrained
 
 LINES = [*TEXT, "", "runs", "the (dog) :-) runs\\ a\u00a0cat [red] $1"]
 GOLD = """\

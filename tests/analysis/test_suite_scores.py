@@ -4,10 +4,10 @@ import random
 
 import pytest
 from scipy.stats import binomtest
-from untrained_lms import MODELS, TEXT, untrained
 
 from cas_lstm_plugins.analysis.suites.scoring import Outcome, SuiteMetrics
 from cas_lstm_plugins.corpora.benchmarks import SYNTAXGYM, Item
+from tests.helpers.untrained_lms import MODELS, TEXT, untrained
 
 WORDS = sorted({word for line in TEXT for word in line.split()})
 

@@ -1,8 +1,8 @@
 """Compiles Triton kernels for sm_80 and sm_90, with the arguments that the operators give them. Needs no GPU.
 
-    python tests/compile_kernels.py                       every kernel, at small sizes
-    python tests/compile_kernels.py stacks                the spread stack, for the papers' automata
-    python tests/compile_kernels.py bfloat16 [LAYER...]   the persistent scan, at the papers' sizes in this precision
+    python -m tools.compile_kernels                       every kernel, at small sizes
+    python -m tools.compile_kernels stacks                the spread stack, for the papers' automata
+    python -m tools.compile_kernels bfloat16 [LAYER...]   the persistent scan, at the papers' sizes in this precision
 
 Each binary gets a line of JSON, with the registers and spilt bytes of a thread as `cuobjdump` reports them.
 """

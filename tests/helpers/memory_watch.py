@@ -6,10 +6,10 @@ load that the store adds to, and a place that one program writes is no other pro
 """
 
 import numpy as np
-from program_processes import tensors_in
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from cas_lstm_plugins.ops.launching import Kernel
+from tests.helpers.program_processes import tensors_in
 
 
 def _extent(tensor):

@@ -1,12 +1,12 @@
 import pytest
 import torch
 from torch.testing import assert_close
-from untrained_lms import MODELS, TEXT, WITH_STACKS, untrained
 
 import cas_lstm_plugins
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.analysis.probing import probe
 from cas_lstm_plugins.text.vocabularies.subwords import EOS, PAD
+from tests.helpers.untrained_lms import MODELS, TEXT, WITH_STACKS, untrained
 
 LINES = [*TEXT, ""]
 TOKENS = torch.tensor([[4, 5, 6, 7, 8], [9, 10, PAD, PAD, PAD]])

@@ -13,7 +13,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import trainers
 import typer
 
 from cas_lstm_plugins import UserError
@@ -22,6 +21,7 @@ from cas_lstm_plugins.experiments.sweep import Sweep, parse_models
 from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.plan import plan_training
 from casctl.app import app
+from tests.helpers import trainers
 
 RECIPES = Path(__file__).parent.parent / "recipes"
 FEW = {"cfl": ["--train-size=20", "--valid-size=1", "--test-size=1"]}

@@ -9,7 +9,6 @@ from argparse import Namespace
 from pathlib import Path
 from types import SimpleNamespace
 
-import command_server
 import filelock
 import pytest
 
@@ -23,6 +22,7 @@ from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.launch import train
 from cas_lstm_plugins.training.plan import plan_training
 from casctl import app
+from tests.helpers import command_server
 
 cas_lstm_plugins.register()
 

@@ -12,7 +12,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from own_files import write_own_files
+from tests.helpers.own_files import write_own_files
 
 PAIRS = "translation --train train.de train.en --valid valid.de valid.en --vocab-size 420"
 NARROW = " ".join(f"--{side}-{size} 12" for side in ("encoder", "decoder") for size in ("embed-dim", "hidden-size"))
@@ -95,7 +95,7 @@ def make_sweep():
 
 def main():
     [release] = sys.argv[1:]
-    stem = Path(__file__).resolve().parent / "stored" / f"release-{release}"
+    stem = Path(__file__).resolve().parents[1] / "tests/stored" / f"release-{release}"
     record = Path(f"{stem}.json")
     if record.exists():
         sys.exit(f"{record} exists, and must stay as it is.")

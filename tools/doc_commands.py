@@ -16,8 +16,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from command_server import serving
-from own_files import write_own_files
+from tests.helpers.command_server import serving
+from tests.helpers.own_files import write_own_files
 
 ROOT = Path(__file__).resolve().parent.parent
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -61,7 +61,7 @@ SHORTER = [
     (r"^recipes/(quickstart|gpu_check).sh.*", r"$ROOT/\g<0> --help"),
     (r"^recipes/.*", r"$ROOT/\g<0> --dry-run"),
     (r"^(tests/run.sh|\.ci/run).*", r"test -x $ROOT/\1"),
-    (r"^python (-m benchmarks|tests/).*", r"(cd $ROOT; \g<0> --help)"),
+    (r"^python -m (benchmarks|tools).*", r"(cd $ROOT; \g<0> --help)"),
     (r"^(pip install|mkdocs|casctl doctor)\b.*", r"\g<0> --help"),
     (r"^tensorboard --logdir", "test -d"),
 ]

@@ -24,7 +24,7 @@ import typer.main
 import cas_lstm_plugins
 from casctl.app import app
 
-TESTS = Path(__file__).resolve().parent
+TESTS = Path(__file__).resolve().parents[1] / "tests"
 STORED = TESTS / "stored"
 PUBLIC_MODULES = ("cas_lstm_plugins", "cas_lstm_plugins.nn", "cas_lstm_plugins.ops")
 EXPORTS = {"translation model": "cas-lstm", "language model": "mogrifier", "classifier": "classifier"}

@@ -5,11 +5,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from untrained_lms import untrained
 
 from cas_lstm_plugins.analysis.stories import StimulusTable, joined_words
 from cas_lstm_plugins.analysis.surprisal import word_rows
 from cas_lstm_plugins.text.vocabularies.subwords import EOS
+from tests.helpers.untrained_lms import untrained
 
 TEXTS = {  # a | parts two rows that have no space between them
     "english": ['She said|, "|Do|n\'t pay $|5 (|or 9|%|)|.|"', "The boys|' dog|'s here|!", "It is well - known|."],

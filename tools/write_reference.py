@@ -9,10 +9,10 @@ import inspect
 import re
 import textwrap
 
-from record_interface import TESTS, all_commands, class_methods, load_stored_models, model_methods, public_objects
+from tools.record_interface import TESTS, all_commands, class_methods, load_stored_models, model_methods, public_objects
 
 REFERENCE = TESTS.parent / "docs" / "reference"
-NOTICE = "<!-- Written by tests/write_reference.py. Change the code, and then run that script. -->"
+NOTICE = "<!-- Written by tools/write_reference.py. Change the code, and then run that script. -->"
 SECTION = re.compile(r"^([A-Z][\w ]*):\n((?: {4}.*\n|\n(?= {4}))+)", re.MULTILINE)  # as in Google's docstrings
 LISTS = ("Args", "Keyword Args", "Attributes", "Raises")
 WIDTH = 100  # of a signature that stays on one line
