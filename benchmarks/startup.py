@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.gpu import corpora
 from benchmarks.timing import machine, median_seconds
 
-TRANSLATE_TARGET = 2.5
+TRANSLATE_TARGET = 1.5
 SWEEP_TARGET = 4.0
 
 
@@ -20,7 +20,7 @@ def run_python(*words: object, text: str = "") -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.startup", description=__doc__)
-    parser.add_argument("model", type=Path, help="a translation model, such as the quickstart's runs/verb-final/run")
+    parser.add_argument("model", type=Path, help="a translation model from `casctl export`")
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

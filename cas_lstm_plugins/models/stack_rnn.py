@@ -157,7 +157,7 @@ class StackRNNDecoder(StreamDecoder):
         """[...] -> [..., V]. `F.one_hot` would wait for a GPU."""
         return upcast((tokens[..., None] == torch.arange(self.symbols, device=tokens.device)).to(self.output.weight))
 
-    def _first_state(self, batch: int, run_lstm: _RunLSTM, memory: Memory | None = None) -> "_DecoderState":
+    def _first_state(self, batch: int, run_lstm: _RunLSTM | None, memory: Memory | None = None) -> "_DecoderState":
         saved = (memory or self.new_line(batch)).states if self.carries_state else None
         return _DecoderState(self, run_lstm, batch, saved)
 
@@ -169,10 +169,11 @@ class StackRNNDecoder(StreamDecoder):
         if memory is None and not self.carries_state and (scan := self._scan(tokens[:, 1:])):
             return self.with_shortcut(scan.hidden, scan.readings)
         batch, steps = tokens.shape
-        state = self._first_state(batch, self.lstm.stepper(steps, batch), memory)
         if self.config.stack == "none":
+            state = self._first_state(batch, None, memory)
             hidden = state.read_all(tokens)
         else:
+            state = self._first_state(batch, self.lstm.stepper(steps, batch), memory)
             hidden = torch.stack([state.step(column) for column in tokens.unbind(1)], dim=1)
         if memory is not None:
             memory.states = state.save()
@@ -240,9 +241,9 @@ class StackRNNDecoder(StreamDecoder):
 class _DecoderState(StreamState):
     """The LSTM's state, the stack, and its last reading. Training goes through here too, unless it can be fused."""
 
-    def __init__(self, decoder: StackRNNDecoder, run_lstm: _RunLSTM, batch: int, saved: Tensor | None) -> None:
+    def __init__(self, decoder: StackRNNDecoder, run_lstm: _RunLSTM | None, batch: int, saved: Tensor | None) -> None:
         self._decoder = decoder
-        self._run_lstm = run_lstm
+        self._run_lstm = run_lstm  # `read_all` needs none
         self._skips_next = not decoder.carries_state  # the start symbol
         h = c = upcast(decoder.output.weight.new_zeros(batch, decoder.config.hidden_size))
         bottom = None if decoder.bottom is None else upcast(decoder.bottom).sigmoid().expand(batch, -1)
@@ -268,6 +269,7 @@ class _DecoderState(StreamState):
         return self._decoder.with_shortcut(self._lstm[0], self._reading)
 
     def _read(self, symbols: Tensor) -> None:
+        assert self._run_lstm is not None
         decoder = self._decoder
         h, [self._lstm] = self._run_lstm(torch.cat([symbols, self._reading], dim=1), [self._lstm])
         if self._stack is None:
