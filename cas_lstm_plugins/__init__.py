@@ -64,5 +64,5 @@ def load(
     return family_of(folders[0].manifest).load(folders, device, length_limit)
 
 
-if "fairseq" in sys.modules:
+if sys.modules.get("fairseq"):
     register()

@@ -2,20 +2,29 @@
 
 import math
 import os
+import pickle
+import re
 import shlex
 import shutil
 import subprocess
 import sysconfig
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
+import torch
+from fairseq.dataclass.configs import GenerationConfig
+from fairseq.models import MODEL_DATACLASS_REGISTRY
+from omegaconf import OmegaConf
 
 import cas_lstm_plugins
 from cas_lstm_plugins import UserError
+from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.environment import user_dir
 from cas_lstm_plugins.families import LANGUAGE_MODELLING
 from cas_lstm_plugins.families.loading import open_ensemble
 from cas_lstm_plugins.inference.evaluation import EvalConfig
+from cas_lstm_plugins.models import MODELS
 from cas_lstm_plugins.storage import run_folder
 from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.plan import plan_training
@@ -108,13 +117,6 @@ def test_language_models_score_and_continue_as_casctl_does(lm_run, lm_data, corp
 
 
 @pytest.mark.slow
-def test_casctl_opens_a_language_model_from_the_dry_run_line(lm_data, tmp_path):
-    plan = plan_training(TrainConfig(data=lm_data, arch="stack_rnn_lm_cfl", out=tmp_path, max_updates=2))
-    stock("train", *plan.words)
-    assert cas_lstm_plugins.load(tmp_path).score(["a b"])[0].tokens == 3
-
-
-@pytest.mark.slow
 def test_eval_lm_scores_a_mogrifier_in_blocks_or_as_one_stream(stream_run, lm_data):
     folders = open_ensemble([stream_run], "best")
     expected = LANGUAGE_MODELLING.evaluate(folders, EvalConfig(), print).metrics
@@ -126,3 +128,104 @@ def test_eval_lm_scores_a_mogrifier_in_blocks_or_as_one_stream(stream_run, lm_da
     assert all(f"Evaluated {expected.tokens} tokens" in log for log in logs)
     as_stream, in_blocks = (float(log.split("Perplexity: ")[1]) for log in logs)
     assert as_stream == pytest.approx(expected.perplexity, abs=0.006) and in_blocks > as_stream + 0.1
+
+
+# The tests below run the same commands in forks of a process that has done the imports, which saves most of their time.
+TRANSLATORS = {"cas_lstm_tiny": [], "stack_transformer_tiny": ["--length-limit", "40"]}
+LANGUAGE_MODELS = {
+    "stack_transformer_lm_tiny": ["--sample-break-mode", "eos", "--max-tokens", "400"],
+    "stack_rnn_lm_cfl": ["--sample-break-mode", "eos", "--max-tokens", "400"],
+    "stack_rnn_lm_stream": ["--task", "cas_stream_lm"],
+    "mogrifier_lm_tiny": ["--task", "cas_stream_lm"],
+}
+OTHERS = {"mogrifier_reverse_copy": ["--hidden-size", "8"], "cas_classifier_tiny": []}
+
+
+@pytest.fixture
+def forked(forked_trainers):
+    def forked(program, *words, text=""):
+        command = [forked_trainers / f"fairseq-{program}", *map(str, words), "--user-dir", user_dir(), "--cpu"]
+        done = subprocess.run(command, input=text, capture_output=True, encoding="utf-8")
+        assert done.returncode == 0, done.stderr
+        return done.stdout + done.stderr
+
+    return forked
+
+
+@pytest.fixture
+def trained(forked, tmp_path):
+    """The checkpoint that fairseq-train makes with the flags of `casctl train --dry-run`."""
+
+    def trained(arch, data, *flags):
+        config = TrainConfig(data=data, arch=arch, out=tmp_path / "run", max_updates=2, fairseq_flags=flags)
+        forked("train", *plan_training(config).words)
+        return tmp_path / "run" / "checkpoint_best.pt"
+
+    return trained
+
+
+def test_the_cases_cover_every_model():
+    assert {ARCHITECTURES[arch].model for arch in (*TRANSLATORS, *LANGUAGE_MODELS, *OTHERS)} == MODELS.keys()
+
+
+@pytest.mark.parametrize("arch", TRANSLATORS)
+def test_a_translator_trains_scores_and_aligns(forked, trained, data, corpus, arch):
+    path = trained(arch, data, *TRANSLATORS[arch])
+    scored = forked("generate", data, "--path", path, "--score-reference", "--print-alignment")
+    rows = sorted((int(n), float(score)) for n, score in re.findall(r"^H-(\d+)\t(\S+)", scored, re.MULTILINE))
+    pairs = (side.read_text(encoding="utf-8").splitlines() for side in corpus["test"])
+    expected = [line.score / math.log(2) for line in cas_lstm_plugins.load(path.parent).score(*pairs)]
+    assert [score for _, score in rows] == pytest.approx(expected, abs=1e-4) and scored.count("\nA-") == 40
+
+    output = forked("interactive", data, "--path", path, "--print-alignment", "--max-len-b", 3, text="der Hund\n")
+    assert len(re.search(r"^A-0\t(.*)", output, re.MULTILINE)[1].split()) == len(hypotheses(output)[0].split())
+
+
+def test_a_translation_meets_its_constraint(forked, run, data):
+    subwords = ["--bpe", "sentencepiece", "--sentencepiece-model", data / "sentencepiece.model"]
+    words = [data, "--path", run / "checkpoint_best.pt", *subwords, "--constraints", "--beam", 10]
+    free, constrained = hypotheses(forked("interactive", *words, text="der Hund\nder Hund\tcat\n"))
+    assert "cat" in constrained and "cat" not in free
+
+
+@pytest.mark.parametrize("arch", LANGUAGE_MODELS)
+def test_a_language_model_trains_scores_and_continues(forked, trained, lm_data, arch):
+    path = trained(arch, lm_data)
+    expected = LANGUAGE_MODELLING.evaluate(open_ensemble([path.parent], "best"), EvalConfig(), print).metrics
+    log = forked("eval-lm", lm_data, "--path", path, *LANGUAGE_MODELS[arch])
+    assert float(log.split("Perplexity: ")[1]) == pytest.approx(expected.perplexity, abs=0.006)
+    options = ["--task", "language_modeling", "--min-len", 4, "--max-len-b", 4]
+    [line] = hypotheses(forked("interactive", lm_data, "--path", path, *options, text="the dog\n"))
+    assert line.startswith("the dog ") and len(line.split()) == 4
+
+
+def test_reverse_copy_trains_and_generates(forked, trained, casctl, tmp_path):
+    sizes = ["--length", 3, "--vocab-size", 5, "--train-size", 50, "--valid-size", 5, "--test-size", 5]
+    casctl("preprocess", "reverse-copy", *sizes, "--out", tmp_path / "data")
+    path = trained("mogrifier_reverse_copy", tmp_path / "data", *OTHERS["mogrifier_reverse_copy"])
+    options = ["--task", "cas_reverse_copy", "--min-len", 3, "--max-len-b", 3]
+    lines = hypotheses(forked("generate", tmp_path / "data", "--path", path, *options))
+    assert [len(line.split()) for line in lines] == [3] * 5
+
+
+def test_a_classifier_trains(trained, casctl, tmp_path):
+    rows = [f"the {word} dog number {n},{word}" for n in range(30) for word in ("good", "bad")]
+    (tmp_path / "rows.csv").write_text("\n".join(["text,label", *rows]))
+    casctl("preprocess", "classification", "--train", tmp_path / "rows.csv", "--out", tmp_path / "data")
+    path = trained("cas_classifier_tiny", tmp_path / "data")
+    assert cas_lstm_plugins.load(path.parent).classify(["the good dog"])[0].label in ("good", "bad")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_options_can_be_sent_to_each_gpus_process(name):
+    options = OmegaConf.structured(MODEL_DATACLASS_REGISTRY[name])
+    assert pickle.loads(pickle.dumps(options)) == options
+
+
+@pytest.mark.parametrize("retained", [False, True])
+def test_generation_can_retain_dropout(build_for_fairseq, retained):
+    model = build_for_fairseq("stack_transformer_lm_tiny")
+    model.prepare_for_inference_(Namespace(generation=GenerationConfig(retain_dropout=retained)))
+    model.eval()  # as the generator does
+    first, second = (model.decoder(torch.tensor([[2, 5]]), incremental_state={})[0] for _ in range(2))
+    assert torch.equal(first, second) != retained
