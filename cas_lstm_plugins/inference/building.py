@@ -37,7 +37,8 @@ def model_config(arch: str, given: Mapping[str, Any] | None = None) -> Any:
     from cas_lstm_plugins.models import MODELS
 
     architecture = find_architecture(arch)
-    return MODELS[architecture.model].config_type(**architecture.settings_for(given or {}))
+    settings: Mapping[str, Any] = architecture.settings_for(given or {})
+    return MODELS[architecture.model].config_type(**settings)
 
 
 def is_trained_on_a_stream(arch: str, stock_task: Mapping[str, Any] | None = None) -> bool:

@@ -58,7 +58,7 @@ class _AdaptingModel:
         self._decoder = copy.deepcopy(decoder)
         self._temperature = temperature
         self._trained = [weight.detach() for weight in decoder.parameters()]
-        self._weights = list(self._decoder.parameters())
+        self._weights: list[Tensor] = list(self._decoder.parameters())
         self._states = decoder.zero_states(1)
         mean_rms = sum(part.sum().item() for part in rms) / sum(part.numel() for part in rms)
         self._rates = [-settings.lr / (part + settings.epsilon) for part in rms]

@@ -23,7 +23,7 @@ from cas_lstm_plugins.architectures import ARCHITECTURES, Architecture
 from cas_lstm_plugins.architectures.base import flag_name
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models import MODELS
-from cas_lstm_plugins.models.base import DataShape, Encoded, Model
+from cas_lstm_plugins.models.base import DataShape, Decoder, Encoded, Model
 from cas_lstm_plugins.models.streaming import Memory
 from cas_lstm_plugins.plugin.patches.fixes.half_precision import keep_bf16_off_the_tpu
 
@@ -59,6 +59,8 @@ class _Encoder(_Part, FairseqEncoder):
 
 
 class _Decoder(_Part, FairseqIncrementalDecoder):
+    plain: Decoder
+
     def extract_features(
         self,
         prev_output_tokens: Tensor,
@@ -111,7 +113,7 @@ class Adapter(BaseFairseqModel):
 
     def __init__(self, plain: Model, task: Any) -> None:
         BaseFairseqModel.__init__(self)  # not its subclasses', which would take an encoder and a decoder as parts
-        vars(self).update(plain=plain, _modules=plain._modules)
+        self.__dict__.update(plain=plain, _modules=plain._modules)
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> "Adapter":
@@ -140,7 +142,7 @@ class _WithDecoder(Adapter):
 
     def __init__(self, plain: Model, task: Any) -> None:
         super().__init__(plain, task)
-        vars(self)["decoder"] = _Decoder(task.target_dictionary, plain.get_submodule("decoder"), plain.max_length)
+        self.__dict__["decoder"] = _Decoder(task.target_dictionary, plain.get_submodule("decoder"), plain.max_length)
 
 
 class _LanguageModel(_WithDecoder, FairseqLanguageModel):
@@ -150,7 +152,7 @@ class _LanguageModel(_WithDecoder, FairseqLanguageModel):
 class _Translator(_WithDecoder, FairseqEncoderDecoderModel):
     def __init__(self, plain: Model, task: Any) -> None:
         super().__init__(plain, task)
-        vars(self)["encoder"] = _Encoder(task.source_dictionary, plain.get_submodule("encoder"), plain.max_length)
+        self.__dict__["encoder"] = _Encoder(task.source_dictionary, plain.get_submodule("encoder"), plain.max_length)
 
 
 def _registered(name: str) -> Callable[[_Adapter], _Adapter]:

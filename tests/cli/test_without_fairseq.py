@@ -18,14 +18,14 @@ ROOT = Path(__file__).parent.parent.parent
 LINES = ["der Hund sieht die Katze", "the dog sees the cat"]
 PAIRS = "good,bad\nthe dog sees the cat,dog the sees cat the\n"
 DYNAMIC = "--dynamic --dynamic-batches 1 --dynamic-lr 1e-4 --dynamic-decay 0 --dynamic-epsilon 1e-3 --dynamic-window 20"
-FOR_ALL = ["evaluate {0}/export --data {0}/data --json", "embed {0}/export --input lines.txt --output vectors.npy"]
+FOR_ALL = ["evaluate {0}/export --data {0}/data --json", "embed {0}/export --input lines.txt --output vectors.npz"]
 FOR_TRANSLATORS = [
     "translate {0}/export --input lines.txt --nbest 2",
     "translate {0}/run --input lines.txt --sample --seed 1",
 ]
 FOR_LANGUAGE_MODELS = [
     "score {0}/export --input lines.txt",
-    "generate {0}/export --samples 2 --max-tokens 8 --seed 1",
+    "generate {0}/export --prompt the --samples 2 --max-tokens 8 --seed 1",
     "syntax {0}/export pairs.csv --json",
 ]
 COMMANDS = {
@@ -53,8 +53,8 @@ def use_everything():
                 assert not app(command.format(name).split(), standalone_mode=False)
             printed = printed.buffer.getvalue().decode()
             if command.startswith("embed"):
-                printed = np.load("vectors.npy").tolist()
-                Path("vectors.npy").unlink()
+                printed = {key: array.tolist() for key, array in np.load("vectors.npz").items()}
+                Path("vectors.npz").unlink()
             results[command.format(name)] = printed
         model = cas_lstm_plugins.load(f"{name}/export")
         results |= {f"{name}.{method}": repr(getattr(model, method)(LINES)) for method in METHODS[name]}
@@ -63,7 +63,7 @@ def use_everything():
 
 
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
+def stored(tmp_path, monkeypatch, casctl):  # that fixture keeps the commands from changing the environment
     with tarfile.open(ROOT / "tests/stored/format-1.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(tmp_path)
