@@ -14,9 +14,11 @@ nav:
       - guides/installing.md
       - guides/training.md
       - guides/translation.md
+      - guides/documents.md
       - guides/language-modelling.md
       - guides/classification.md
       - guides/input-files.md
+      - guides/checking-data.md
       - guides/languages.md
       - guides/gpus-and-machines.md
       - guides/experiments.md

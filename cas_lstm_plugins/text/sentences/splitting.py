@@ -149,8 +149,9 @@ class Splitter:
         if marks != ".":
             if is_lower:  # "Why?" she asked. It trails off... and goes on.
                 return not (writer_uses_capitals or closing or marks[-1] in ".\u2026")
-            may_name_the_speaker = bool(closing) and after.istitle() and following["gap"].isspace()  # "Why?" Tom asked.
-            return is_opener or not may_name_the_speaker
+            # In English, a name may follow: "Why?" Tom asked.
+            is_english_quote = self._code in (None, "en") and closing[-1:] in ("'", '"', "\u2019", "\u201d")
+            return is_opener or not (is_english_quote and after.istitle() and following["gap"].isspace())
         if closing:
             return not (is_lower and writer_uses_capitals)
         if self._is_title(before, any_case=not writer_uses_capitals):
