@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from cas_lstm_plugins import devices
 from cas_lstm_plugins.architectures import ARCHITECTURES, find_architecture, model_name
-from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from cas_lstm_plugins.models.base import Model
 
+PRECISIONS = ("fp32", "int8")
 _STREAM_TASK = "cas_stream_lm"
 
 
@@ -80,7 +81,13 @@ def _build_model(folder: ModelFolder, device: torch.device, length_limit: int | 
     return model
 
 
-def build_models(folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> list[Any]:
+def build_models(
+    folders: Sequence[ModelFolder], device: str, length_limit: int | None = None, precision: str = "fp32"
+) -> list[Any]:
     """The folders' models, which share a vocabulary, ready for inference on `device`. Their type follows the task."""
-    target = _choose_device(device)
+    if precision not in PRECISIONS:
+        raise unknown_choice("precision", precision, PRECISIONS)
+    if precision == "int8" and device != "auto" and device.partition(":")[0] != "cpu":
+        raise UserError(f"int8 runs on a CPU only, not on '{device}'. Use --device cpu, or --precision fp32.")
+    target = _choose_device("cpu" if precision == "int8" else device)
     return [_build_model(folder, target, length_limit) for folder in folders]

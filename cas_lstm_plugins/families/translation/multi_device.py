@@ -23,12 +23,14 @@ from cas_lstm_plugins.text.vocabularies.symbols import Symbols
 _worker_ensemble: Ensemble | None = None  # set in each worker process
 
 
-def _start_worker(threads: int, folders: Sequence[ModelFolder], device: str, length_limit: int | None) -> None:
+def _start_worker(
+    threads: int, folders: Sequence[ModelFolder], device: str, length_limit: int | None, precision: str
+) -> None:
     global _worker_ensemble
     end_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     torch.set_num_threads(threads)
-    _worker_ensemble = Ensemble(build_models(folders, device, length_limit))
+    _worker_ensemble = Ensemble(build_models(folders, device, length_limit, precision))
 
 
 def _call_in_worker(method: str, *arguments: Any) -> Any:
@@ -51,13 +53,15 @@ def _without_subword_model(folder: ModelFolder) -> ModelFolder:
 class MultiDeviceEnsemble:
     """`Ensemble`, with each call's sentences shared out by length and their results put back in order."""
 
-    def __init__(self, folders: Sequence[ModelFolder], devices: Sequence[str], length_limit: int | None) -> None:
+    def __init__(
+        self, folders: Sequence[ModelFolder], devices: Sequence[str], length_limit: int | None, precision: str = "fp32"
+    ) -> None:
         context = multiprocessing.get_context("spawn")
         threads = max(1, torch.get_num_threads() // len(devices))
         self._workers = [ProcessPoolExecutor(1, context) for _ in devices]
         light_folders = [_without_subword_model(folder) for folder in folders]
         starts = [
-            worker.submit(_start_worker, threads, light_folders, device, length_limit)
+            worker.submit(_start_worker, threads, light_folders, device, length_limit, precision)
             for worker, device in zip(self._workers, devices, strict=True)
         ]
         local = Ensemble(build_models(folders, "cpu", length_limit))
