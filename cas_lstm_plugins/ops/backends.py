@@ -1,12 +1,14 @@
 """Chooses an operator's back end, and checks a GPU back end on a small case before it is first used on a device."""
 
+import contextlib
 import functools
 import importlib
 import importlib.util
 import logging
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -21,6 +23,7 @@ Draw = Callable[..., Tensor]
 _Result = TypeVar("_Result")
 # In float32, cuDNN and the products between our kernels may round to TF32.
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 5e-3}
+_may_compile = ContextVar("may_compile", default=True)
 
 
 class SelfCheck(NamedTuple):
@@ -121,8 +124,18 @@ def _has_triton() -> bool:
     return importlib.util.find_spec("triton") is not None
 
 
+@contextlib.contextmanager
+def without_compiling() -> Iterator[None]:
+    """Let "auto" choose the portable back end on a CPU, for work that takes less time than Numba needs to start."""
+    token = _may_compile.set(False)
+    try:
+        yield
+    finally:
+        _may_compile.reset(token)
+
+
 def _best(device: torch.device, check: SelfCheck | None) -> str:
-    if device.type == "cpu" and _numba_works():
+    if device.type == "cpu" and _may_compile.get() and _numba_works():
         return "numba"
     if device.type == "cuda" and _has_triton() and (check is None or passes(check, "triton", device)):
         return "triton"
