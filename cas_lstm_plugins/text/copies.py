@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
-from cas_lstm_plugins.text.sentences.case_folding import fold_case
+from cas_lstm_plugins.text.sentences.casing import fold_case
 
 logger = logging.getLogger(__name__)
 

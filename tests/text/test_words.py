@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from cas_lstm_plugins.families.classification.info import ClassificationInfo
 from cas_lstm_plugins.records import from_json
-from cas_lstm_plugins.text.sentences.case_folding import fold_case
+from cas_lstm_plugins.text.sentences.casing import fold_case
 from cas_lstm_plugins.text.vocabularies.tokenizers import TOKENIZERS, Tokenizer
 from cas_lstm_plugins.text.vocabularies.vectors import read_vectors
 

@@ -16,7 +16,7 @@ from cas_lstm_plugins.storage.manifest import DataManifest
 from cas_lstm_plugins.text import copies
 from cas_lstm_plugins.text.files.segments import TextLayout
 from cas_lstm_plugins.text.scripts import ScriptCounts, has_attached_punctuation, script_sample
-from cas_lstm_plugins.text.sentences.case_folding import fold_case
+from cas_lstm_plugins.text.sentences.casing import fold_case
 from cas_lstm_plugins.text.vocabularies import subwords, word_classes
 from cas_lstm_plugins.text.vocabularies.subwords import Subwords
 from cas_lstm_plugins.text.vocabularies.symbols import Symbols

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.text.labelled.example import Example
-from cas_lstm_plugins.text.sentences.case_folding import fold_case
+from cas_lstm_plugins.text.sentences.casing import fold_case
 from cas_lstm_plugins.text.tables.names import LABEL_PREFIX
 
 logger = logging.getLogger(__name__)

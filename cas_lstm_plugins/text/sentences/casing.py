@@ -1,4 +1,4 @@
-"""Bringing text in capitals, or with every word capitalised, to the case that a vocabulary knows."""
+"""Case in any language: folding it, and bringing text in capitals to the case that a vocabulary knows."""
 
 import functools
 import math
@@ -13,6 +13,10 @@ from cas_lstm_plugins.text.vocabularies.subwords import BYTE_VALUES, WORD_START
 _WORD = regex.compile(r"[\p{L}\p{M}]+")
 _FIRST_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
 _GREEK_ACCENT = regex.compile(r"(?<=\p{Greek}\u0308?)\u0301")
+_GREEK = regex.compile(r"\p{Greek}[\p{Greek}\p{Mn}]*")
+_ACCENTS = regex.compile(r"\p{Mn}+")
+_DOTLESS_I = "\u0131"
+_DOTTED_I = "i\u0307"  # what Unicode lowers Turkish's capital İ to
 _DOTLESS_I_LANGUAGES = ("tr", "az")
 _LONGEST_PIECE = 16  # characters, as SentencePiece has it
 _LONGEST_WORD = 64
@@ -23,10 +27,30 @@ _UNKNOWN_COST = 30.0
 _CAPITAL_COST = 2.0  # many of a capital's uses only began a sentence
 
 
+def _as_greek_capitals_read(word: regex.Match[str]) -> str:
+    """Capitals have no accents, and one sigma. Lowering them gives a word its final sigma back."""
+    return _ACCENTS.sub("", unicodedata.normalize("NFD", word[0])).upper().lower()
+
+
+def fold_case(text: str) -> str:
+    """Lower-case text that is the same for a word in capitals as for the word in small letters, in any language.
+
+    `str.lower` is not: capitals lose what tells Turkish's two i's apart, German's ß from ss, and Greek's accents.
+    So small letters lose it here too.
+
+    Example:
+        >>> fold_case("İYİ STRASSE"), fold_case("iyi Straße")
+        ('iyi strasse', 'iyi strasse')
+    """
+    if text.isascii():
+        return text.lower()
+    folded = text.casefold().replace(_DOTLESS_I, "i").replace(_DOTTED_I, "i")
+    return unicodedata.normalize("NFC", _GREEK.sub(_as_greek_capitals_read, folded))
+
+
 def _folded(text: str) -> str:
-    """The same for a word in any case. Capitals lose the Greek accent, the German ß and the Turkish dots."""
-    decomposed = unicodedata.normalize("NFD", text.casefold()).replace("i\u0307", "i").replace("\u0131", "i")
-    return unicodedata.normalize("NFC", _GREEK_ACCENT.sub("", decomposed))
+    """`fold_case` for a part of a word, whose last sigma need not be a final one."""
+    return fold_case(text).replace("\u03c2", "\u03c3")
 
 
 def in_capitals(text: str, language: str) -> str:

@@ -10,7 +10,7 @@ import regex
 
 from cas_lstm_plugins.errors import unknown_choice
 from cas_lstm_plugins.text.scripts import UNSPACED_LETTER, ScriptCounts, script_sample
-from cas_lstm_plugins.text.sentences.case_folding import fold_case
+from cas_lstm_plugins.text.sentences.casing import fold_case
 from cas_lstm_plugins.text.sentences.splitting import split_sentences
 from cas_lstm_plugins.text.vocabularies.subwords import tidy
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.text.files.reading import name_of, read_lines
-from cas_lstm_plugins.text.sentences.case_folding import fold_case
+from cas_lstm_plugins.text.sentences.casing import fold_case
 
 Vector = np.ndarray[Any, Any]
 _HEADER = re.compile(r"(\d+) +(\d+)")

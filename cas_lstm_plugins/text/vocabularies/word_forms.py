@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import regex
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.text.sentences.case_folding import fold_case
+from cas_lstm_plugins.text.sentences.casing import fold_case
 from cas_lstm_plugins.text.vocabularies import units, word_classes
 
 _STORED_NAMES = {"lowercase": "lowercase", "fold-case": "fold_case", "split-punctuation": "split_punctuation"}
