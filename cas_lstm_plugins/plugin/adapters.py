@@ -25,7 +25,7 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models import MODELS
 from cas_lstm_plugins.models.base import DataShape, Decoder, Encoded, Model
 from cas_lstm_plugins.models.streaming import Memory
-from cas_lstm_plugins.plugin.patches.fixes.half_precision import keep_bf16_off_the_tpu
+from cas_lstm_plugins.plugin.patches.fixes import keep_bf16_off_the_tpu
 
 _Adapter = TypeVar("_Adapter", bound=type["Adapter"])
 Output = tuple[Tensor, dict[str, list[Tensor]] | None]  # logits or features, and {"attn": [weights [B, T, S]]}

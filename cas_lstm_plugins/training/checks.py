@@ -92,7 +92,7 @@ def _check_selection(args: argparse.Namespace, family: Family) -> None:
 
 
 def _check_ranges(args: argparse.Namespace) -> None:
-    from cas_lstm_plugins.plugin.criterions.penalty import check_penalty
+    from cas_lstm_plugins.plugin.criterions import check_penalty
     from cas_lstm_plugins.plugin.optim.plateau import check_schedule
     from cas_lstm_plugins.plugin.tasks.training import check_min_gain
 

@@ -47,7 +47,7 @@ def launcher() -> None:
     from torch.distributed import run
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-    from cas_lstm_plugins.plugin.patches.fixes import torchrun
+    from cas_lstm_plugins.plugin.patches import torchrun
 
     torchrun.end_other_ranks_at_once()
     try:

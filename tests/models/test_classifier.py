@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from cas_lstm_plugins.families.classification.metrics import label_agreement
 from cas_lstm_plugins.models.classifier import TOKENS_AT_ONCE
-from cas_lstm_plugins.plugin.criterions.classification_loss import ClassificationLoss, ClassificationLossConfig
+from cas_lstm_plugins.plugin.criterions import ClassificationLoss, ClassificationLossConfig
 
 SMALL = {"hidden_size": 5, "embed_dim": 4, "head_size": 6}
 PAIRS = torch.tensor([[[4, 5, 6, 7], [8, 1, 1, 1]], [[9, 4, 1, 1], [5, 5, 6, 1]], [[7, 1, 1, 1], [7, 1, 1, 1]]])

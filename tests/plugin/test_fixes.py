@@ -18,7 +18,7 @@ from omegaconf import OmegaConf
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.plugin import patches
-from cas_lstm_plugins.plugin.patches.fixes import distributed
+from cas_lstm_plugins.plugin.patches import fixes
 
 
 def test_what_fairseq_stores_loads_without_pickle(tmp_path):
@@ -70,14 +70,14 @@ def test_a_copy_that_is_cut_short_leaves_the_old_checkpoint(tmp_path, monkeypatc
 def test_a_patch_that_has_nothing_to_patch_says_so(monkeypatch):
     monkeypatch.delattr(Trainer, "_check_grad_norms")
     with pytest.raises(UserError, match=r"no fairseq\.trainer\.Trainer\._check_grad_norms, .* ve-fairseq 0\.12\.3"):
-        distributed.report_nan_as_divergence()
+        fixes.report_nan_as_divergence()
     assert not hasattr(Trainer, "_check_grad_norms")
 
 
 def test_a_fairseq_that_lacks_a_patched_module_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "fairseq.optim.fp16_optimizer", None)
-    monkeypatch.delitem(sys.modules, "cas_lstm_plugins.plugin.patches.fixes.half_precision")
-    monkeypatch.delattr(patches.fixes, "half_precision")
+    monkeypatch.delitem(sys.modules, "cas_lstm_plugins.plugin.patches.fixes")
+    monkeypatch.delattr(patches, "fixes")
     with pytest.raises(UserError, match=r"installed fairseq has no fairseq\.optim\.fp16_optimizer"):
         patches.apply.__wrapped__()
 

@@ -9,7 +9,6 @@ from fairseq import checkpoint_utils
 from fairseq.data.iterators import EpochBatchIterator
 
 from cas_lstm_plugins.plugin.patches import hooks
-from cas_lstm_plugins.plugin.patches.hooks import stopping
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who sent a signal")
@@ -47,4 +46,4 @@ def test_between_scheduled_saves_only_a_new_best_is_written(monkeypatch, best, m
     monkeypatch.setattr(checkpoint_utils.save_checkpoint, "best", best, raising=False)
     options = {"maximize_best_checkpoint_metric": maximize, "save_interval_updates": save_interval}
     cfg = SimpleNamespace(checkpoint=SimpleNamespace(keep_best_checkpoints=-1, **options))
-    assert stopping._is_worth_saving(cfg, score=2.0) == expected
+    assert hooks._is_worth_saving(cfg, score=2.0) == expected

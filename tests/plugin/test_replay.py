@@ -20,8 +20,7 @@ from torch.utils._pytree import tree_leaves
 from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.models.streaming import Memory
 from cas_lstm_plugins.ops.stack import KINDS, guard
-from cas_lstm_plugins.plugin.criterions.classification_loss import ClassificationLoss
-from cas_lstm_plugins.plugin.criterions.sequence_loss import SequenceLoss
+from cas_lstm_plugins.plugin.criterions import ClassificationLoss, SequenceLoss
 from cas_lstm_plugins.plugin.tasks.replay import criterion as replay
 from cas_lstm_plugins.plugin.tasks.replay import padding
 from cas_lstm_plugins.plugin.tasks.replay.passes import PassGraphs

@@ -2,6 +2,7 @@
 
 - `fixes` mends bugs. `apply` puts them in place for every model and task, fairseq's own included.
 - `hooks` lets a task take part in decisions of fairseq's trainer. Only this package's tasks switch them on.
+- `torchrun` mends torch's launcher, and `allocator` tunes the C allocator for training.
 - `importing` loads fairseq without its side effects, and `patching` has the tools that the patches use.
 
 Importing this package loads neither torch nor fairseq.
@@ -24,18 +25,18 @@ def apply() -> None:
     from cas_lstm_plugins.models.weights import allow_fairseq_types
 
     with patching.explaining_missing_imports():
-        from cas_lstm_plugins.plugin.patches.fixes import batching, checkpoints, distributed, half_precision, numpy2
+        from cas_lstm_plugins.plugin.patches import fixes
 
-    batching.keep_last_batch()
+    fixes.keep_last_batch()
     allow_fairseq_types()
-    checkpoints.copy_atomically()
-    checkpoints.restart_rebatched_epochs()
-    checkpoints.write_once()
-    distributed.agree_on_resuming()
-    distributed.broadcast_with_torch()
-    distributed.follow_torchrun()
-    distributed.keep_cpu_runs_off_the_gpu()
-    distributed.report_nan_as_divergence()
-    half_precision.save_master_weights()
-    numpy2.restore_compat_long()
-    numpy2.widen_index_offsets()
+    fixes.copy_atomically()
+    fixes.restart_rebatched_epochs()
+    fixes.write_once()
+    fixes.agree_on_resuming()
+    fixes.broadcast_with_torch()
+    fixes.follow_torchrun()
+    fixes.keep_cpu_runs_off_the_gpu()
+    fixes.report_nan_as_divergence()
+    fixes.save_master_weights()
+    fixes.restore_compat_long()
+    fixes.widen_index_offsets()

@@ -1,14 +1,56 @@
 """Training with a triggered average of the weights."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.plugin.optim.averaging import WeightAverage
+from cas_lstm_plugins.ops.precision import upcast
 from cas_lstm_plugins.plugin.tasks.training import TrainingConfig, TrainingTask
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass
+class WeightAverage:
+    """Every method takes the same weights, in the same order."""
+
+    count: int = 0
+    mean: list[Tensor] | None = None  # at least float32: in half precision it would soon stop moving
+    set_aside: list[Tensor] | None = None  # the trained weights, while the mean stands in
+
+    @torch.no_grad()
+    def add(self, weights: Iterable[Tensor]) -> None:
+        """Take the present weights into the mean."""
+        self.count += 1
+        wide_weights = [upcast(weight) for weight in weights]
+        if self.mean is None:
+            self.mean = [weight.clone() for weight in wide_weights]
+            return
+        # A checkpoint's mean arrives on the CPU.
+        self.mean = [mean.to(weight.device) for mean, weight in zip(self.mean, wide_weights, strict=True)]
+        torch._foreach_lerp_(self.mean, wide_weights, 1 / self.count)
+
+    @torch.no_grad()
+    def swap_in(self, weights: Iterable[Tensor]) -> None:
+        """Put the mean in the model, if there is one yet."""
+        if self.mean is not None and self.set_aside is None:
+            self.set_aside = []
+            for weight, mean in zip(weights, self.mean, strict=True):
+                self.set_aside.append(weight.clone())
+                weight.copy_(mean)
+
+    @torch.no_grad()
+    def swap_out(self, weights: Iterable[Tensor]) -> None:
+        """Give the model its trained weights back."""
+        if self.set_aside is not None:
+            for weight, trained in zip(weights, self.set_aside, strict=True):
+                weight.copy_(trained)
+            self.set_aside = None
 
 
 @dataclass

@@ -15,8 +15,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
-from cas_lstm_plugins.plugin.tasks.one_dictionary import OneDictionaryTask
-from cas_lstm_plugins.plugin.tasks.training import TrainingConfig, TrainingTask
+from cas_lstm_plugins.plugin.tasks.training import OneDictionaryTask, TrainingConfig, TrainingTask
 from cas_lstm_plugins.storage.manifest import DataManifest, read_manifest
 from cas_lstm_plugins.text.labelled import stored
 from cas_lstm_plugins.text.vocabularies.subwords import PAD

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.plugin.tasks.averaging import AveragingConfig, AveragingTask
-from cas_lstm_plugins.plugin.tasks.one_dictionary import OneDictionaryTask
+from cas_lstm_plugins.plugin.tasks.training import OneDictionaryTask
 
 
 @dataclass

@@ -14,9 +14,8 @@ from cas_lstm_plugins.corpora.streams import Streams
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.streaming import Memory, best_temperature, carries_state
 from cas_lstm_plugins.plugin.tasks.averaging import AveragingConfig, AveragingTask
-from cas_lstm_plugins.plugin.tasks.one_dictionary import OneDictionaryTask
 from cas_lstm_plugins.plugin.tasks.sharding import ShardedBatchIterator
-from cas_lstm_plugins.plugin.tasks.training import is_for_training
+from cas_lstm_plugins.plugin.tasks.training import OneDictionaryTask, is_for_training
 from cas_lstm_plugins.plugin.tasks.windows import CarriedStates, Corpus, Windows
 
 logger = logging.getLogger(__name__)

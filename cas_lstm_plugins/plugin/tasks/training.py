@@ -1,4 +1,4 @@
-"""What all our tasks add to fairseq's training."""
+"""What all our tasks add to fairseq's training, and what several of them share."""
 
 import logging
 from dataclasses import dataclass, field
@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any, Optional
 
 import torch
+from fairseq.data import Dictionary
 from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks import FairseqTask
 from omegaconf import II
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.weights import load_weights
-from cas_lstm_plugins.ops.backends import choose_backend
+from cas_lstm_plugins.ops.recurrent import backend_in_use
 from cas_lstm_plugins.ops.stack import guard
 from cas_lstm_plugins.plugin.patches import allocator, hooks
-from cas_lstm_plugins.plugin.tasks.clock import Clock
 from cas_lstm_plugins.plugin.tasks.replay import ReplayedCriterion
 from cas_lstm_plugins.plugin.tasks.sharding import ShardedBatchIterator
-from cas_lstm_plugins.plugin.tasks.stop_rule import StopRule
+from cas_lstm_plugins.plugin.tasks.stop_rule import Clock, StopRule
 from cas_lstm_plugins.text.vocabularies.subwords import fingerprint
 
 logger = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ class TrainingTask(FairseqTask):
             return
         self._began = True
         check_min_gain(self.cfg)
-        logger.info("back end: %s", choose_backend("auto", next(model.parameters()).device))
+        logger.info("back end: %s", backend_in_use(next(model.parameters()).device))
         if self.cfg.tf32:
             torch.backends.cuda.matmul.allow_tf32 = True
         allocator.keep_freed_memory()
@@ -173,3 +173,19 @@ class TrainingTask(FairseqTask):
             validations_since_best=state["validations_since_best"],
             clock=Clock(closing=state.get("closing_seconds")),
         )
+
+
+class OneDictionaryTask(FairseqTask):
+    """Source and target share that dictionary."""
+
+    def __init__(self, cfg: Any, **kwargs: Any) -> None:
+        super().__init__(cfg, **kwargs)
+        self.dictionary = Dictionary.load(str(Path(cfg.data, "dict.txt")))
+
+    @property
+    def source_dictionary(self) -> Any:
+        return self.dictionary
+
+    @property
+    def target_dictionary(self) -> Any:
+        return self.dictionary

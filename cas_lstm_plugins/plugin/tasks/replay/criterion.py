@@ -15,8 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from cas_lstm_plugins.ops import graphs
 from cas_lstm_plugins.ops.fast_paths import FastPath
 from cas_lstm_plugins.ops.stack import guard
-from cas_lstm_plugins.plugin.criterions.classification_loss import ClassificationLoss
-from cas_lstm_plugins.plugin.criterions.sequence_loss import SequenceLoss
+from cas_lstm_plugins.plugin.criterions import ClassificationLoss, SequenceLoss
 from cas_lstm_plugins.plugin.tasks.replay.padding import Batch, Padding
 from cas_lstm_plugins.plugin.tasks.replay.passes import PassGraphs, PassResult, as_sample, final_states
 from cas_lstm_plugins.plugin.tasks.replay.self_check import compare_with_eager

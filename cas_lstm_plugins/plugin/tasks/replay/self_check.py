@@ -85,4 +85,6 @@ def compare_with_eager(
     weight = next(model.parameters())
     with without_side_effects(model):
         speedup = graphs.speedup(plain, replayed, weight.device)
-    return Comparison(padding_error + graph_error, _TOLERANCES[weight.dtype], speedup)
+    is_tf32 = weight.dtype == torch.float32 and weight.is_cuda and torch.backends.cuda.matmul.allow_tf32
+    tolerance = _TOLERANCES[torch.float16 if is_tf32 else weight.dtype]  # TF32 has float16's mantissa
+    return Comparison(padding_error + graph_error, tolerance, speedup)

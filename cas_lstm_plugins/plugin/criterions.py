@@ -1,17 +1,72 @@
-"""The CAS-LSTM paper's loss for classifiers."""
+"""The papers' losses: the Mogrifier's over sequences, and the CAS-LSTM's for classifiers.
+
+Their L2 penalty is a term of the loss, so that clipping and Adam's scaling see it. fairseq's decay bypasses both.
+"""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from fairseq.criterions import FairseqCriterion, register_criterion
+from fairseq.criterions.cross_entropy import CrossEntropyCriterion
 from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
 from torch import Tensor
 
-from cas_lstm_plugins.plugin.criterions.penalty import check_penalty, half_sum_of_squares
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.ops.precision import handwritten_backward, upcast
+
+
+def check_penalty(config: Any) -> None:
+    if not 0 <= config.l2_penalty < math.inf:
+        raise UserError(f"--l2-penalty is {config.l2_penalty}; it must be at least 0.")
+
+
+class _HalfSumOfSquares(torch.autograd.Function):
+    """One pass over the weights each way, where autograd would make five."""
+
+    @staticmethod
+    def forward(ctx: Any, *weights: Tensor) -> Tensor:
+        ctx.save_for_backward(*weights)
+        return torch.stack([torch.linalg.vector_norm(upcast(weight)) for weight in weights]).square().sum() / 2
+
+    @staticmethod
+    @handwritten_backward
+    def backward(ctx: Any, d_total: Tensor) -> tuple[Tensor, ...]:
+        return tuple(weight * d_total for weight in ctx.saved_tensors)
+
+
+def half_sum_of_squares(weights: Iterable[Tensor]) -> Tensor:
+    """Over the weights that are trained, in at least float32."""
+    return _HalfSumOfSquares.apply(*(weight for weight in weights if weight.requires_grad))
+
+
+@dataclass
+class SequenceLossConfig(FairseqDataclass):
+    l2_penalty: float = field(default=0.0, metadata={"help": "add this times half the sum of all squared weights"})
+
+
+@register_criterion("cas_sequence_loss", dataclass=SequenceLossConfig)
+class SequenceLoss(CrossEntropyCriterion):
+    """Cross-entropy summed over time and averaged over sequences, plus the penalty. What it logs is per token.
+
+    On this scale the paper's penalty, clipping norm and Adam epsilon hold as published, at any window.
+    """
+
+    def __init__(self, cfg: SequenceLossConfig, task: Any) -> None:
+        check_penalty(cfg)
+        super().__init__(task, sentence_avg=False)
+        self.l2_penalty = cfg.l2_penalty
+
+    def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Any:
+        loss, _, logged = super().forward(model, sample, reduce)
+        sequences = len(sample["target"])
+        if self.l2_penalty and model.training:  # the trainer divides by the number of sequences
+            loss = loss + sequences * self.l2_penalty * half_sum_of_squares(model.parameters())
+        return loss, sequences, logged
 
 
 @dataclass
