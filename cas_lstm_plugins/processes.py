@@ -7,6 +7,7 @@ import gc
 import multiprocessing
 import os
 import pickle
+import platform
 import signal
 import subprocess
 import sys
@@ -19,6 +20,10 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _Result = TypeVar("_Result")
 _PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
+_M_TRIM_THRESHOLD = -1  # from glibc's malloc.h, as is the next
+_M_MMAP_THRESHOLD = -3
+_MALLOC_SETTINGS = ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_")
+_GIBIBYTE = 1 << 30
 Announce = Callable[[str], None]  # is told each stage of a long job, to show as progress
 
 
@@ -99,3 +104,12 @@ def obey_only_parent(worker_id: int) -> None:
 
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     threading.Thread(target=watch, daemon=True).start()
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large buffers back to the kernel, so every update would fault its logits in again, page by page."""
+    if platform.libc_ver()[0] != "glibc" or any(name in os.environ for name in _MALLOC_SETTINGS):
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, _GIBIBYTE)
+    libc.mallopt(_M_TRIM_THRESHOLD, _GIBIBYTE)

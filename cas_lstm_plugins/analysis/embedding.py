@@ -1,18 +1,56 @@
-"""Hidden states and stack readings, as vectors for words or for lines."""
+"""Hidden states and stack readings, as vectors for words or for lines. Importing this loads no torch."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor
-
-from cas_lstm_plugins.analysis.embed_options import BY_WORD, Embedding
-from cas_lstm_plugins.analysis.probing import Probe, StackTrace, probe
 from cas_lstm_plugins.analysis.words import WordLine, WordReader
-from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.inference.batching import map_batches, padded
+from cas_lstm_plugins.errors import UserError, unknown_choice
+from cas_lstm_plugins.inference.decoding import Decoding
 from cas_lstm_plugins.text.files.lines import chunks
 from cas_lstm_plugins.text.vocabularies.subwords import EOS
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from cas_lstm_plugins.analysis.probing import Probe, StackTrace
+
+BY_WORD = "word"
+POOLS = ("mean", "max", "last", BY_WORD)
+WORD_POOLS = ("last", "first", "mean")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Embedding:
+    """Which vectors `embed` gives.
+
+    Attributes:
+        layer: 0 is the embeddings, 1 the first layer, and -1 the last. The default is the last, or with `readings` the
+            first that has a stack.
+        pool: "mean", "max" or "last" makes one vector of a line's tokens, and "word" gives one for each word. The
+            default is "mean". For a classifier with no `layer`, it is the vector that the model classifies.
+        word_pool: Which of a word's tokens stand for it: "last", "first", or the "mean" of all.
+        readings: Give what the layer's stack reads, in place of its hidden states.
+        batch_size: Lines at once. It changes speed and memory, not results.
+    """
+
+    layer: int | None = None
+    pool: str | None = None
+    word_pool: str = "last"
+    readings: bool = False
+    batch_size: int = Decoding.batch_size
+
+    def __post_init__(self) -> None:
+        Decoding(batch_size=self.batch_size)  # checks it
+        if self.pool not in (None, *POOLS):
+            raise unknown_choice("pool", str(self.pool), POOLS)
+        if self.word_pool not in WORD_POOLS:
+            raise unknown_choice("word pool", self.word_pool, WORD_POOLS)
+        if self.word_pool != Embedding.word_pool and self.pool != BY_WORD:
+            raise UserError("--word-pool is for a vector for each word. Add --pool word, or leave it out.")
+
 
 _POOLS: Mapping[str, Callable[[Tensor], Tensor]] = {
     "mean": lambda rows: rows.mean(0),
@@ -24,6 +62,9 @@ _POOLS: Mapping[str, Callable[[Tensor], Tensor]] = {
 
 def probe_lines(reader: Any, lines: Sequence[WordLine]) -> Probe:
     """Run an encoder or a decoder on a batch. A blank line gets a stand-in token, whose states mean nothing."""
+    from cas_lstm_plugins.analysis.probing import probe
+    from cas_lstm_plugins.inference.batching import padded
+
     device = next(reader.parameters()).device
     return probe(reader, padded([line.tokens or [EOS] for line in lines], device))
 
@@ -58,6 +99,8 @@ def _pooled(rows: Tensor, pool: str) -> Tensor:
 
 def _vectors_of(line: WordLine, states: Tensor, options: Embedding) -> Tensor:
     """states [T, d] -> [words, d] or [d]."""
+    import torch
+
     if options.pool != BY_WORD:
         return _pooled(states[: len(line.tokens)], options.pool or "mean")
     by_word = [_pooled(states[start:end], options.word_pool) for start, end in line.spans()]
@@ -75,6 +118,9 @@ def embed_lines(
         texts: Raw lines.
         options: Which vectors to give.
     """
+    import torch
+
+    from cas_lstm_plugins.inference.batching import map_batches
 
     def states_of(lines: Sequence[WordLine]) -> Tensor:
         by_model = [_chosen_states(probe_lines(reader, lines), options) for reader in readers]

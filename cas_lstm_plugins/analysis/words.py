@@ -11,8 +11,8 @@ from cas_lstm_plugins.architectures.base import NO_LIMIT
 from cas_lstm_plugins.architectures.stacks import LINEAR_TIME_HINT
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.text.vocabularies.subwords import EOS, UNK, Subwords, split_words
+from cas_lstm_plugins.text.vocabularies.symbols import ClassedWords
 from cas_lstm_plugins.text.vocabularies.units import Vocabulary
-from cas_lstm_plugins.text.vocabularies.word_classes import ClassedWords
 
 logger = logging.getLogger(__name__)
 

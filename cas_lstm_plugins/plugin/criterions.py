@@ -1,4 +1,4 @@
-"""The papers' losses: the Mogrifier's over sequences, and the CAS-LSTM's for classifiers.
+"""The papers' losses, as fairseq's criteria.
 
 Their L2 penalty is a term of the loss, so that clipping and Adam's scaling see it. fairseq's decay bypasses both.
 """
@@ -44,6 +44,9 @@ def half_sum_of_squares(weights: Iterable[Tensor]) -> Tensor:
     return _HalfSumOfSquares.apply(*(weight for weight in weights if weight.requires_grad))
 
 
+# The Mogrifier paper's loss.
+
+
 @dataclass
 class SequenceLossConfig(FairseqDataclass):
     l2_penalty: float = field(default=0.0, metadata={"help": "add this times half the sum of all squared weights"})
@@ -67,6 +70,9 @@ class SequenceLoss(CrossEntropyCriterion):
         if self.l2_penalty and model.training:  # the trainer divides by the number of sequences
             loss = loss + sequences * self.l2_penalty * half_sum_of_squares(model.parameters())
         return loss, sequences, logged
+
+
+# The CAS-LSTM paper's loss for classifiers.
 
 
 @dataclass

@@ -18,8 +18,8 @@ from cas_lstm_plugins.storage.manifest import (
     ModelManifest,
     read_manifest,
 )
-from cas_lstm_plugins.text.vocabularies import subwords, word_classes
-from cas_lstm_plugins.text.vocabularies.symbols import Symbols
+from cas_lstm_plugins.text.vocabularies import subwords
+from cas_lstm_plugins.text.vocabularies.symbols import WORD_CLASSES, ClassedWords, Symbols
 from cas_lstm_plugins.text.vocabularies.units import Vocabulary
 
 TEXT = "text"  # the folder that keeps the evaluation splits as the user wrote them
@@ -56,7 +56,7 @@ def load_vocabulary(folder: Path, manifest: Manifest) -> Vocabulary:
         vocabulary = subwords.Subwords.load(folder)
     else:
         path = folder / DICTIONARY
-        symbols_type = word_classes.ClassedWords if manifest.text_form == word_classes.FORM else Symbols
+        symbols_type = ClassedWords if manifest.text_form == WORD_CLASSES else Symbols
         vocabulary = symbols_type.load(path, manifest.unit)
     if vocabulary.fingerprint != manifest.vocabulary:
         raise UserError(f"{path} is not the one this folder was made with. Put that one back.")

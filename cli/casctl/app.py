@@ -12,19 +12,17 @@ import typer
 import cas_lstm_plugins
 from cas_lstm_plugins.processes import collect_garbage_rarely
 from casctl.commands import (
-    archs,
     classify,
     compare,
-    doctor,
     download,
     embed,
     estimate,
     evaluate,
     export,
     generate,
-    inspect,
+    installation,
     parse,
-    plot,
+    pictures,
     preprocess,
     report,
     score,
@@ -32,7 +30,6 @@ from casctl.commands import (
     syntax,
     train,
     translate,
-    user_dir,
 )
 from casctl.display import terminal, usage
 
@@ -51,12 +48,12 @@ app.command(cls=usage.Command)(embed.embed)
 app.command(cls=usage.Command)(sweep.sweep)
 app.command(cls=usage.Command, context_settings=compare.SETTINGS)(compare.compare)
 app.command(cls=usage.Command)(report.report)
-app.command(cls=usage.Command)(inspect.inspect)
-app.command(cls=usage.Command)(plot.plot)
+app.command(cls=usage.Command)(pictures.inspect)
+app.command(cls=usage.Command)(pictures.plot)
 app.command(cls=usage.Command)(export.export)
-app.command(cls=usage.Command)(archs.archs)
-app.command(cls=usage.Command)(doctor.doctor)
-app.command(cls=usage.Command)(user_dir.user_dir)
+app.command(cls=usage.Command)(installation.archs)
+app.command(cls=usage.Command)(installation.doctor)
+app.command(cls=usage.Command)(installation.user_dir)
 app.command(cls=usage.Command, hidden=True)(estimate.estimate)
 
 

@@ -7,7 +7,7 @@ import torch
 
 from cas_lstm_plugins.analysis.words import WordReader
 from cas_lstm_plugins.text.vocabularies.subwords import EOS
-from cas_lstm_plugins.text.vocabularies.word_classes import ClassedWords
+from cas_lstm_plugins.text.vocabularies.symbols import ClassedWords
 from tests.helpers.untrained_lms import MODELS, TEXT, untrained, vocabulary_of
 
 LINES = ["the dogs see a theory .", "", "runs", " the \t cat,  runs "]

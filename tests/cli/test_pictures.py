@@ -6,7 +6,7 @@ import matplotlib.image
 import pytest
 import torch
 
-from cas_lstm_plugins.analysis.pictures.views import draw_views
+from cas_lstm_plugins.analysis.pictures import draw_views
 from cas_lstm_plugins.analysis.views import stack_view
 from cas_lstm_plugins.families.inspector import Inspector
 from cas_lstm_plugins.families.lm.preprocess_cfl import CFLOptions, preprocess_cfl

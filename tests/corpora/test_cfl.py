@@ -8,8 +8,7 @@ import pytest
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora.grammars.cfl import find_language
-from cas_lstm_plugins.corpora.grammars.pcfg import MAX_LENGTH
-from cas_lstm_plugins.corpora.grammars.tasks import GRAMMARS
+from cas_lstm_plugins.corpora.grammars.pcfg import GRAMMARS, MAX_LENGTH
 
 every_task = pytest.mark.parametrize("name", GRAMMARS)
 LENGTHS = {"marked-reversal": 7, "unmarked-reversal": 8, "padded-reversal": 7, "dyck": 6, "hardest-cfl": 8}

@@ -5,8 +5,7 @@ from cas_lstm_plugins import UserError
 from cas_lstm_plugins.families.lm.preprocess import LMOptions, preprocess_lm
 from cas_lstm_plugins.families.lm.preprocess_cfl import CFLOptions, preprocess_cfl
 from cas_lstm_plugins.storage import data_folder
-from cas_lstm_plugins.text.vocabularies.units import prepare
-from cas_lstm_plugins.text.vocabularies.word_forms import WordForm
+from cas_lstm_plugins.text.vocabularies.units import WordForm, prepare
 
 AWKWARD = ["a </s> b <s> <pad> \\</s> c", "", " 8\u00a01/2  x\ry #fairseq:overwrite ", "é\u2028ü 12 \\ ▁"]
 

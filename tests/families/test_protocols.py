@@ -21,8 +21,8 @@ from cas_lstm_plugins.text.files.reading import read_lines
 from cas_lstm_plugins.text.files.segments import read_segments
 from cas_lstm_plugins.text.trees import read_leaves
 from cas_lstm_plugins.text.vocabularies.subwords import BYTE_PIECES, SPECIALS, UNK
+from cas_lstm_plugins.text.vocabularies.symbols import word_class
 from cas_lstm_plugins.text.vocabularies.text_forms import Moses
-from cas_lstm_plugins.text.vocabularies.word_classes import word_class
 from cas_lstm_plugins.training.export import export
 
 TREES = """*x*  A notice  *x*

@@ -5,7 +5,7 @@ import torch
 from cas_lstm_plugins.families.lm.language_model import LanguageModel
 from cas_lstm_plugins.text.vocabularies.subwords import SPECIALS, Subwords
 from cas_lstm_plugins.text.vocabularies.symbols import Symbols
-from cas_lstm_plugins.text.vocabularies.word_forms import WordForm
+from cas_lstm_plugins.text.vocabularies.units import WordForm
 
 TEXT = ["the dog runs", "the dogs run .", "a cat sees the dog", "the theory runs , and the cats run"]
 SMALL = {"embed_dim": 16, "ffn_dim": 16}

@@ -8,6 +8,7 @@ import torch
 from fairseq import checkpoint_utils
 from fairseq.data.iterators import EpochBatchIterator
 
+from cas_lstm_plugins.plugin import stopping
 from cas_lstm_plugins.plugin.patches import hooks
 
 
@@ -33,7 +34,7 @@ def test_outside_fairseqs_training_script_no_stop_rule_is_obeyed():
     import fairseq_cli.train
 
     stock = fairseq_cli.train.validate_and_save
-    assert not hooks.take_over_stopping()
+    assert not stopping.take_over_stopping()
     assert fairseq_cli.train.validate_and_save is stock
 
 
@@ -46,4 +47,4 @@ def test_between_scheduled_saves_only_a_new_best_is_written(monkeypatch, best, m
     monkeypatch.setattr(checkpoint_utils.save_checkpoint, "best", best, raising=False)
     options = {"maximize_best_checkpoint_metric": maximize, "save_interval_updates": save_interval}
     cfg = SimpleNamespace(checkpoint=SimpleNamespace(keep_best_checkpoints=-1, **options))
-    assert hooks._is_worth_saving(cfg, score=2.0) == expected
+    assert stopping._is_worth_saving(cfg, score=2.0) == expected

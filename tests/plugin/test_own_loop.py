@@ -6,7 +6,7 @@ import fairseq_cli.train  # noqa: F401 (having imported the script must not coun
 import pytest
 import torch
 
-from cas_lstm_plugins.plugin.tasks.stop_rule import StopRule
+from cas_lstm_plugins.plugin.stopping import StopRule
 from cas_lstm_plugins.plugin.tasks.training import TrainingConfig, TrainingTask
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)

@@ -10,7 +10,7 @@ from cas_lstm_plugins.families.classification.preprocess import preprocess_class
 from cas_lstm_plugins.families.lm.preprocess import LMOptions, preprocess_lm
 from cas_lstm_plugins.families.translation.preprocess import TranslationOptions, preprocess_translation
 from cas_lstm_plugins.models.weights import read_checkpoint, stored_task_state
-from cas_lstm_plugins.plugin.tasks.stop_rule import Clock
+from cas_lstm_plugins.plugin.stopping import Clock
 from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.events import parse_event
 from cas_lstm_plugins.training.layout import Machines

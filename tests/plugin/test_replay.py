@@ -20,10 +20,9 @@ from torch.utils._pytree import tree_leaves
 from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.models.streaming import Memory
 from cas_lstm_plugins.ops.stack import KINDS, guard
+from cas_lstm_plugins.plugin import replay
 from cas_lstm_plugins.plugin.criterions import ClassificationLoss, SequenceLoss
-from cas_lstm_plugins.plugin.tasks.replay import criterion as replay
-from cas_lstm_plugins.plugin.tasks.replay import padding
-from cas_lstm_plugins.plugin.tasks.replay.passes import PassGraphs
+from cas_lstm_plugins.plugin.replay import PassGraphs
 from cas_lstm_plugins.plugin.tasks.training import TrainingConfig, TrainingTask
 from cas_lstm_plugins.text.vocabularies.subwords import PAD
 from tests.helpers.called_graphs import CallRecorder, use_calls
@@ -213,7 +212,7 @@ def test_a_failed_range_check_repeats_the_batch_with_the_same_dropout(new_model,
 def test_a_graph_whose_range_check_keeps_failing_is_left_alone(new_model, monkeypatch):
     name = "sentences-nondeterministic"
     arch, recorder = MODELS[name][0], CallRecorder()
-    batch = padding.Padding(100, filler_rows=True).pad(random_sample(arch, 2, 3, None))
+    batch = replay.Padding(100, filler_rows=True).pad(random_sample(arch, 2, 3, None))
     graph = PassGraphs(new_model(name), criterion_for(arch), recorder).capture(batch)
     monkeypatch.setattr(guard, "_SAFE_GROWTH", -1.0)
     assert [graph.checked_replay(batch) for _ in range(12)] == [None] * 12
@@ -264,7 +263,7 @@ def test_padding_that_changes_the_result_is_noticed(new_model, calls, caplog, mo
     model = new_model("cas")
     expected = train("cas", model)
     calls()
-    monkeypatch.setattr(padding, "PAD", 5)
+    monkeypatch.setattr(replay, "PAD", 5)
     assert_close(train("cas", model), expected, atol=0, rtol=0)
     assert "disagreed" in warnings_in(caplog)[0]
 
@@ -321,13 +320,13 @@ def test_torchs_data_parallel_wrapper_reduces_replayed_gradients(new_model, call
 
 @given(st.integers(1, 5000))
 def test_padding_adds_less_than_a_quarter(size):
-    rounded = padding.round_up(size)
-    assert size <= rounded < 1.25 * size and padding.round_up(rounded) == rounded
+    rounded = replay.round_up(size)
+    assert size <= rounded < 1.25 * size and replay.round_up(rounded) == rounded
 
 
 def test_padding_keeps_to_the_models_limit_and_spares_a_short_side():
     inputs = {"src_tokens": random_tokens(9, 41), "prev_output_tokens": random_tokens(9, 5)}
-    batch = padding.Padding(43, filler_rows=True).pad({"net_input": inputs, "target": random_tokens(9, 5)})
+    batch = replay.Padding(43, filler_rows=True).pad({"net_input": inputs, "target": random_tokens(9, 5)})
     assert [tuple(tensor.shape) for tensor in batch.values()] == [(10, 43), (10, 8), (10, 8)]
 
 
@@ -385,7 +384,7 @@ def test_a_replayed_pass_neither_reads_from_the_device_nor_copies_to_it(new_mode
     states = model.decoder.zero_states(9) if "streams" in name else None
     model.to("meta")
     sample = random_sample(arch, 2, 3, Memory(states), window=2)
-    batch = {key: tensor.to("meta") for key, tensor in padding.Padding(3, filler_rows=True).pad(sample).items()}
+    batch = {key: tensor.to("meta") for key, tensor in replay.Padding(3, filler_rows=True).pad(sample).items()}
     passes = PassGraphs(model, criterion_for(arch), recorder=Namespace(capture=lambda work: work))
     graph = passes.capture(batch)
     with device_only:

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from cas_lstm_plugins.corpora.streams import Streams
 from cas_lstm_plugins.models.streaming import Memory
 from cas_lstm_plugins.plugin.tasks.averaging import WeightAverage
-from cas_lstm_plugins.plugin.tasks.windows import Corpus, Windows
+from cas_lstm_plugins.plugin.tasks.stream_lm import Corpus, Windows
 from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.plan import plan_training
 

@@ -3,8 +3,7 @@ import csv
 import pytest
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.text.labelled.example import Example
-from cas_lstm_plugins.text.labelled.labels import check_classes, label_numbers
+from cas_lstm_plugins.text.labelled.labels import Example, check_classes, label_numbers
 
 
 def check(labels):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.analysis.parsing import bracket_f1
-from cas_lstm_plugins.text.labelled.trees import phrases
+from cas_lstm_plugins.text.labelled.examples import phrases
 from cas_lstm_plugins.text.trees import MAX_DEPTH, read_trees
 
 

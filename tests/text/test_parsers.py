@@ -13,8 +13,7 @@ from cas_lstm_plugins.storage.manifest import DataManifest, read_manifest
 from cas_lstm_plugins.text.files.pairs import PairFile
 from cas_lstm_plugins.text.files.segments import read_segments
 from cas_lstm_plugins.text.labelled.columns import ColumnSpec
-from cas_lstm_plugins.text.labelled.examples import read_labelled
-from cas_lstm_plugins.text.labelled.trees import phrases
+from cas_lstm_plugins.text.labelled.examples import phrases, read_labelled
 from cas_lstm_plugins.text.trees import read_leaves
 from cas_lstm_plugins.text.vocabularies.vectors import read_vectors
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.text.files.reading import read_lines
 from cas_lstm_plugins.text.vocabularies.subwords import split_words
-from cas_lstm_plugins.text.vocabularies.word_forms import WordForm
+from cas_lstm_plugins.text.vocabularies.units import WordForm
 
 SPLIT = WordForm(split_punctuation=True)
 PTB = WordForm(ptb=True)

@@ -12,7 +12,7 @@ from cas_lstm_plugins import UserError
 from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.families.translation.preprocess import TranslationOptions, preprocess_translation
 from cas_lstm_plugins.models.weights import read_weights
-from cas_lstm_plugins.plugin.tasks.stop_rule import StopRule
+from cas_lstm_plugins.plugin.stopping import StopRule
 from cas_lstm_plugins.plugin.tasks.training import TrainingTask
 from cas_lstm_plugins.storage import run_folder
 from cas_lstm_plugins.storage.manifest import RunManifest, read_manifest

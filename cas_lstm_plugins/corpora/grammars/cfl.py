@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cas_lstm_plugins.corpora.grammars.normal_form import normal_form
-from cas_lstm_plugins.corpora.grammars.pcfg import MAX_LENGTH, Grammar
-from cas_lstm_plugins.corpora.grammars.tasks import built_in_grammar
+from cas_lstm_plugins.corpora.grammars.pcfg import MAX_LENGTH, Grammar, built_in_grammar
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.text.vocabularies.subwords import tidy
 

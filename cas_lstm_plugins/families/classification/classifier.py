@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.analysis.embed_options import Embedding
-from cas_lstm_plugins.analysis.embedding import embed_lines
+from cas_lstm_plugins.analysis.embedding import Embedding, embed_lines
 from cas_lstm_plugins.analysis.words import WordReader
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.classification.calibration import find_temperature

@@ -17,9 +17,8 @@ from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.storage.splits import StoredSplit, choose_split, split_names
 from cas_lstm_plugins.text.files.reading import name_of
-from cas_lstm_plugins.text.labelled.examples import read_labelled
+from cas_lstm_plugins.text.labelled.examples import BINARY_LABELS, read_labelled
 from cas_lstm_plugins.text.labelled.labels import label_key
-from cas_lstm_plugins.text.labelled.trees import BINARY_LABELS
 
 if TYPE_CHECKING:
     from cas_lstm_plugins.families.classification.classifier import Classifier

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from cas_lstm_plugins.storage.splits import StoredSplit
 from cas_lstm_plugins.text.labelled.columns import ColumnSpec
-from cas_lstm_plugins.text.labelled.example import Example
-from cas_lstm_plugins.text.labelled.labels import label_numbers
+from cas_lstm_plugins.text.labelled.labels import Example, label_numbers
 from cas_lstm_plugins.text.vocabularies.tokenizers import Tokenizer
 
 TASK = "classification"

@@ -23,9 +23,9 @@ from cas_lstm_plugins.text import copies
 from cas_lstm_plugins.text.files.reading import name_of
 from cas_lstm_plugins.text.labelled import stored
 from cas_lstm_plugins.text.labelled.columns import ColumnSpec
-from cas_lstm_plugins.text.labelled.example import Example
 from cas_lstm_plugins.text.labelled.examples import read_labelled
 from cas_lstm_plugins.text.labelled.labels import (
+    Example,
     check_classes,
     label_key,
     label_numbers,

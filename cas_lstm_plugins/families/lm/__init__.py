@@ -22,9 +22,8 @@ from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage.manifest import DataManifest, Manifest, ModelManifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.text.files.segments import TextLayout
-from cas_lstm_plugins.text.vocabularies.units import read_lm_lines
+from cas_lstm_plugins.text.vocabularies.units import WordForm, read_lm_lines
 from cas_lstm_plugins.text.vocabularies.unknown_text import warn_if_many_unknown
-from cas_lstm_plugins.text.vocabularies.word_forms import WordForm
 
 if TYPE_CHECKING:
     from cas_lstm_plugins.families.lm.language_model import LanguageModel

@@ -24,8 +24,7 @@ from cas_lstm_plugins.storage.manifest import DataManifest, RunManifest, read_ma
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.storage.splits import training_folder
 from cas_lstm_plugins.text.vocabularies.subwords import UNK
-from cas_lstm_plugins.text.vocabularies.units import prepare
-from cas_lstm_plugins.text.vocabularies.word_forms import WordForm
+from cas_lstm_plugins.text.vocabularies.units import WordForm, prepare
 
 
 @functools.lru_cache(maxsize=1)  # the runs of a sweep share their grammar and their text

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from cas_lstm_plugins.analysis.embed_options import Embedding
-from cas_lstm_plugins.analysis.embedding import embed_lines
+from cas_lstm_plugins.analysis.embedding import Embedding, embed_lines
 from cas_lstm_plugins.analysis.parsing import ParseMetrics, Parser
 from cas_lstm_plugins.analysis.suites.pairs import PairColumns
 from cas_lstm_plugins.analysis.suites.reading import all_items, read_suites
@@ -34,8 +33,7 @@ from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.text.files.lines import LineWarnings, checked_lines, chunks
 from cas_lstm_plugins.text.trees import read_trees
 from cas_lstm_plugins.text.vocabularies.subwords import EOS, UNK
-from cas_lstm_plugins.text.vocabularies.units import Vocabulary, prepare
-from cas_lstm_plugins.text.vocabularies.word_forms import WordForm
+from cas_lstm_plugins.text.vocabularies.units import Vocabulary, WordForm, prepare
 
 _DEFAULT_MAX_TOKENS = 1000  # where a line ends if neither the model nor the caller has a limit
 

@@ -17,12 +17,11 @@ from cas_lstm_plugins.text import copies
 from cas_lstm_plugins.text.files.segments import TextLayout
 from cas_lstm_plugins.text.scripts import ScriptCounts, has_attached_punctuation, script_sample
 from cas_lstm_plugins.text.sentences.casing import fold_case
-from cas_lstm_plugins.text.vocabularies import subwords, word_classes
+from cas_lstm_plugins.text.vocabularies import subwords
 from cas_lstm_plugins.text.vocabularies.subwords import Subwords
-from cas_lstm_plugins.text.vocabularies.symbols import Symbols
-from cas_lstm_plugins.text.vocabularies.units import UNITS, Vocabulary, read_lm_lines
+from cas_lstm_plugins.text.vocabularies.symbols import WORD_CLASSES, ClassedWords, Symbols
+from cas_lstm_plugins.text.vocabularies.units import UNITS, Vocabulary, WordForm, read_lm_lines
 from cas_lstm_plugins.text.vocabularies.unknown_text import warn_of_unwritable
-from cas_lstm_plugins.text.vocabularies.word_forms import WordForm
 
 _FOR_SUBWORDS = ("subword_algorithm", "subword_sample")
 _SAMPLE_PART = 1000  # characters; SentencePiece learns nothing from a line of many more
@@ -65,7 +64,7 @@ def _reused_vocabulary(source: Path, unit: str | None) -> tuple[str, Vocabulary,
 
 def _learn(lines: Iterable[str], unit: str, options: LMOptions) -> Vocabulary:
     if options.protocol:
-        return word_classes.ClassedWords.of(lines)
+        return ClassedWords.of(lines)
     if unit != "subword":
         symbols = Symbols.learn(lines, unit, options.vocab_size, options.min_count)
         if len(symbols.pieces) == subwords.SPECIALS:
@@ -134,7 +133,7 @@ def preprocess_lm(
         unit, vocabulary, reused_form = _reused_vocabulary(vocab_from, options.unit)
         form |= reused_form
     _check(options, unit)
-    if form.name and (options.protocol or isinstance(vocabulary, word_classes.ClassedWords)):
+    if form.name and (options.protocol or isinstance(vocabulary, ClassedWords)):
         raise UserError("--protocol keeps the words of its trees. Leave out --lowercase and --split-punctuation.")
     if "valid" not in splits and options.valid_size is None:
         raise UserError("Training needs validation text. Give --valid FILE, or split some off with --valid-size.")
@@ -177,7 +176,7 @@ def preprocess_lm(
             task=TASK,
             unit=unit,
             info=LMInfo(cfl=None),
-            text_form=word_classes.FORM if isinstance(vocabulary, word_classes.ClassedWords) else form.name,
+            text_form=WORD_CLASSES if isinstance(vocabulary, ClassedWords) else form.name,
             partial=partial_reasons(splits.values()),
             settings=asdict(options) | {"unit": unit, "vocab_from": vocab_from and str(vocab_from)},
         )

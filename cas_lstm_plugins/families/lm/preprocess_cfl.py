@@ -7,8 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from cas_lstm_plugins.corpora.grammars.files import read_grammar_file
-from cas_lstm_plugins.corpora.grammars.pcfg import Grammar
-from cas_lstm_plugins.corpora.grammars.tasks import GRAMMARS
+from cas_lstm_plugins.corpora.grammars.pcfg import GRAMMARS, Grammar
 from cas_lstm_plugins.errors import UserError, check_count
 from cas_lstm_plugins.families.lm.info import CUSTOM, TASK, GrammarInfo, LMInfo
 from cas_lstm_plugins.files import atomic_dir

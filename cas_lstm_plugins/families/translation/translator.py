@@ -7,8 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from cas_lstm_plugins.analysis.embed_options import Embedding
-from cas_lstm_plugins.analysis.embedding import embed_lines
+from cas_lstm_plugins.analysis.embedding import Embedding, embed_lines
 from cas_lstm_plugins.analysis.words import WordReader
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.translation.alignment import Alignment, AttendedPart, WordAligner, traced_alignment

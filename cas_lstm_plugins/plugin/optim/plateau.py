@@ -1,7 +1,6 @@
 """Lowering the rate when validation stops improving."""
 
 import logging
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,20 +9,11 @@ from fairseq.optim.lr_scheduler import FairseqLRScheduler, register_lr_scheduler
 from omegaconf import II
 
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.plugin.stopping import is_gain
 
 logger = logging.getLogger(__name__)
 
 _THRESHOLD = 1e-4  # the relative gain that counts, as in torch, unless the task has a --min-gain
-
-
-def is_gain(score: float, best: float | None, maximize: bool, min_gain: float) -> bool:
-    """Whether `score` beats `best` by more than the share `min_gain` of it. Early stopping asks this too."""
-    if best is None:
-        return True
-    if not math.isfinite(best):  # such as a perplexity that overflowed, of which no share can be taken
-        return math.isfinite(score)
-    gain = score - best if maximize else best - score
-    return gain > min_gain * abs(best)
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 - `fixes` mends bugs. `apply` puts them in place for every model and task, fairseq's own included.
 - `hooks` lets a task take part in decisions of fairseq's trainer. Only this package's tasks switch them on.
-- `torchrun` mends torch's launcher, and `allocator` tunes the C allocator for training.
+- `torchrun` mends the launcher of several ranks, in a process that has no fairseq.
 - `importing` loads fairseq without its side effects, and `patching` has the tools that the patches use.
 
 Importing this package loads neither torch nor fairseq.
@@ -27,8 +27,8 @@ def apply() -> None:
     with patching.explaining_missing_imports():
         from cas_lstm_plugins.plugin.patches import fixes
 
-    fixes.keep_last_batch()
     allow_fairseq_types()
+    fixes.keep_last_batch()
     fixes.copy_atomically()
     fixes.restart_rebatched_epochs()
     fixes.write_once()

@@ -1,4 +1,4 @@
-"""Bug fixes. They hold for every model and task, and none of them depends on this package's tasks."""
+"""Fixes of fairseq's bugs, each with its cause. They hold for every model and task, fairseq's own included."""
 
 import contextlib
 import importlib.util
@@ -27,8 +27,7 @@ from cas_lstm_plugins.plugin.patches.patching import replace, replaced, require
 
 logger = logging.getLogger(__name__)
 
-
-# Which sentences get into a batch.
+# Batches and data.
 
 
 def keep_last_batch() -> None:
@@ -43,6 +42,23 @@ def keep_last_batch() -> None:
         return [*batches, dropped] if len(dropped) else batches
 
     replace(data_utils, "batch_by_size", batch_by_size)
+
+
+def restore_compat_long() -> None:
+    """fairseq's language-model data reads `np.compat.long`, which is gone."""
+    if not hasattr(np, "compat"):
+        vars(np)["compat"] = types.SimpleNamespace(long=int)
+
+
+def widen_index_offsets() -> None:
+    """Sizes merged from several workers stay int32, so the offsets into a data file above 2 GiB turn negative."""
+    stock = require(MMapIndexedDatasetBuilder, "finalize")
+
+    def finalize(self: Any, index_file: str) -> None:
+        self._sizes = [int(size) for size in self._sizes]
+        stock(self, index_file)
+
+    replace(MMapIndexedDatasetBuilder, "finalize", finalize)
 
 
 # Saving and loading checkpoints.
@@ -118,7 +134,7 @@ def restart_rebatched_epochs() -> None:
     replace(EpochBatchIterator, "load_state_dict", load_state_dict)
 
 
-# Starting and running a training in several processes.
+# Training in several processes.
 
 
 def on_any_rank(flags: list[bool], trainer: Any) -> list[bool]:
@@ -233,23 +249,3 @@ def save_master_weights() -> None:
 
     replace(_FP16OptimizerMixin, "state_dict", state_dict)
     replace(_FP16OptimizerMixin, "load_state_dict", load_state_dict)
-
-
-# What numpy 2 changed under fairseq.
-
-
-def restore_compat_long() -> None:
-    """fairseq's language-model data reads `np.compat.long`, which is gone."""
-    if not hasattr(np, "compat"):
-        vars(np)["compat"] = types.SimpleNamespace(long=int)
-
-
-def widen_index_offsets() -> None:
-    """Sizes merged from several workers stay int32, so the offsets into a data file above 2 GiB turn negative."""
-    stock = require(MMapIndexedDatasetBuilder, "finalize")
-
-    def finalize(self: Any, index_file: str) -> None:
-        self._sizes = [int(size) for size in self._sizes]
-        stock(self, index_file)
-
-    replace(MMapIndexedDatasetBuilder, "finalize", finalize)

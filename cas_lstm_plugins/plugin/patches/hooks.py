@@ -7,17 +7,11 @@ builds both kinds, the trainer's hooks still act only for a task that has the at
 |--------------------------|------------------------------------------------------------------|
 | `reads_labelled_batches` | Each batch says whether it is filler, and has a seed             |
 | `before_saving(model)`   | A call on every rank before a checkpoint is written              |
-| `stop_rule`              | It decides when the run ends; the ranks' settings are compared   |
+| `stop_rule`              | The ranks' settings are compared, and `plugin.stopping` acts     |
 """
 
 import functools
-import inspect
-import logging
 import signal
-import sys
-import traceback
-from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -29,78 +23,10 @@ from fairseq.optim.fp16_optimizer import _FP16OptimizerMixin
 from fairseq.trainer import Trainer
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.plugin.patches.fixes import on_any_rank
 from cas_lstm_plugins.plugin.patches.patching import replace, replaced, require
 from cas_lstm_plugins.processes import blocking_stop_signals, obey_only_parent
 
-logger = logging.getLogger(__name__)
-
-
-# Data loaders that outlast the signal which asks a run to save and stop.
-
-
-class _ShieldedLoader(torch.utils.data.DataLoader):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        kwargs["worker_init_fn"] = obey_only_parent
-        super().__init__(*args, **kwargs)
-
-    def __iter__(self) -> Any:
-        with blocking_stop_signals():  # workers inherit this, so they are safe while they start too
-            return super().__iter__()
-
-
-def shield_workers_from_signals() -> None:
-    """Slurm's SIGTERM and Ctrl-C reach the workers of --num-workers too, whose death would end the run unsaved."""
-    if not hasattr(signal, "sigwaitinfo"):  # only Linux can tell who sent a signal
-        return
-    stock = require(EpochBatchIterator, "_get_iterator_for_epoch")
-
-    def get_iterator_for_epoch(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if self.num_workers == 0:
-            return stock(self, *args, **kwargs)
-        with replaced(torch.utils.data, "DataLoader", _ShieldedLoader):
-            return stock(self, *args, **kwargs)
-
-    replace(EpochBatchIterator, "_get_iterator_for_epoch", get_iterator_for_epoch)
-
-
-# Fewer launches around the optimiser in half precision.
-
-
-def _copies_in_bulk(optimizer: Any) -> bool:
-    is_ours = getattr(optimizer.fp32_optimizer, "is_fused", False)
-    return is_ours and not optimizer.has_flat_params and all(weight.requires_grad for weight in optimizer.fp16_params)
-
-
-def copy_master_weights_in_bulk() -> None:
-    """In bfloat16 fairseq keeps a float32 master of each weight, and copies to and from each with a launch of its own.
-
-    With a fused optimiser, all gradients are copied in one call, and so are all weights.
-    """
-    stock_copy_gradients = require(_FP16OptimizerMixin, "_sync_fp16_grads_to_fp32")
-    stock_copy_weights = require(_FP16OptimizerMixin, "_sync_fp32_params_to_fp16")
-
-    def copy_gradients(self: Any) -> None:
-        if self._needs_sync and _copies_in_bulk(self):
-            sources = [weight.grad for weight in self.fp16_params]
-            targets = [master.grad for master in self.fp32_params]
-            if all(gradient is not None for gradient in (*sources, *targets)):
-                torch._foreach_copy_(targets, sources)
-                self._needs_sync = False
-        stock_copy_gradients(self)  # does nothing if they have been copied
-
-    @torch.no_grad()
-    def copy_weights(self: Any) -> None:
-        if _copies_in_bulk(self):
-            torch._foreach_copy_(self.fp16_params, self.fp32_params)
-        else:
-            stock_copy_weights(self)
-
-    replace(_FP16OptimizerMixin, "_sync_fp16_grads_to_fp32", copy_gradients)
-    replace(_FP16OptimizerMixin, "_sync_fp32_params_to_fp16", copy_weights)
-
-
-# Hooks in fairseq's `Trainer`, for training on any number of ranks.
+# The trainer, on any number of ranks.
 
 
 def _batch_seed(trainer: Any, index: int) -> int | None:
@@ -178,133 +104,68 @@ def compare_settings_of_ranks() -> None:
     replace(Trainer, "load_checkpoint", load_checkpoint)
 
 
-# Handing the decision to stop a run to its task.
-#
-# fairseq forgets its patience on resume, spends some on a run's closing validation, cannot be asked to stop, and starts
-# its last validation only when its time is up. All of that is decided in `validate_and_save`, which its training script
-# calls after every update, and which is wrapped here.
+# Data loaders that outlast the signal which asks a run to save and stop.
 
 
-@dataclass(frozen=True)
-class _Due:
-    """What a run that was not stopping would do after this update."""
+class _ShieldedLoader(torch.utils.data.DataLoader):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        kwargs["worker_init_fn"] = obey_only_parent
+        super().__init__(*args, **kwargs)
 
-    validation: bool
-    save: bool
-
-
-def _is_multiple(count: int, interval: int) -> bool:
-    return interval > 0 and count % interval == 0
+    def __iter__(self) -> Any:
+        with blocking_stop_signals():  # workers inherit this, so they are safe while they start too
+            return super().__iter__()
 
 
-def _what_is_due(cfg: Any, updates: int, epoch: int, end_of_epoch: bool) -> _Due:
-    save = _is_multiple(updates, cfg.checkpoint.save_interval_updates)
-    validation = _is_multiple(updates, cfg.dataset.validate_interval_updates)
-    if end_of_epoch:
-        return _Due(
-            validation=validation or _is_multiple(epoch, cfg.dataset.validate_interval),
-            save=save or _is_multiple(epoch, cfg.checkpoint.save_interval),
-        )
-    return _Due(validation=validation or save, save=save)
+def shield_workers_from_signals() -> None:
+    """Slurm's SIGTERM and Ctrl-C reach the workers of --num-workers too, whose death would end the run unsaved."""
+    if not hasattr(signal, "sigwaitinfo"):  # only Linux can tell who sent a signal
+        return
+    stock = require(EpochBatchIterator, "_get_iterator_for_epoch")
+
+    def get_iterator_for_epoch(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.num_workers == 0:
+            return stock(self, *args, **kwargs)
+        with replaced(torch.utils.data, "DataLoader", _ShieldedLoader):
+            return stock(self, *args, **kwargs)
+
+    replace(EpochBatchIterator, "_get_iterator_for_epoch", get_iterator_for_epoch)
 
 
-@functools.cache
-def _validation_cost(trainer: Any, *subsets: str) -> float:
-    """In updates, at most: a batch costs less to validate than to train on."""
-    if trainer.cfg.dataset.disable_validation:
-        return 0
-    batches = sum(len(trainer.get_valid_iterator(subset)) for subset in subsets)
-    return batches * trainer.task.cfg.batch_pieces / trainer.cfg.optimization.update_freq[0]
+# Less work round each update.
 
 
-def _must_stop(cfg: Any, trainer: Any, subsets: list[str], validating: bool) -> bool:
-    """Whether any rank has had a signal or is out of time. The task's `stop_rule` records which."""
-    rule = trainer.task.stop_rule
-    now = trainer._local_cumulative_training_time()
-    hours = cfg.optimization.stop_time_hours
-    rule.clock.updated(now)
-    out_of_time = hours > 0 and rule.clock.must_stop(now, hours * 3600, validating, _validation_cost(trainer, *subsets))
-    interrupted, out_of_time = on_any_rank([rule.interrupted, out_of_time], trainer)
-    if interrupted:
-        rule.interrupted = True
-    if out_of_time:
-        logger.info("stopping, to validate and save within the time limit")
-        rule.hours_used_up = hours
-    return interrupted or out_of_time
+def _copies_in_bulk(optimizer: Any) -> bool:
+    is_ours = getattr(optimizer.fp32_optimizer, "is_fused", False)
+    return is_ours and not optimizer.has_flat_params and all(weight.requires_grad for weight in optimizer.fp16_params)
 
 
-def _should_stop_early(trainer: Any, scheduled: bool, cfg: Any, score: float | None) -> bool:
-    """fairseq calls this between validating and saving. A validation that only closes the run counts for nothing."""
-    if not scheduled:
-        return False
-    min_gain = trainer.task.cfg.min_gain
-    if score is not None and hasattr(trainer.lr_scheduler, "validated"):
-        trainer.lr_scheduler.validated(score, min_gain)
-        trainer.lr_step_update()
-    return trainer.task.stop_rule.out_of_patience(score, cfg.checkpoint, min_gain)
+def copy_master_weights_in_bulk() -> None:
+    """In bfloat16 fairseq keeps a float32 master of each weight, and copies to and from each with a launch of its own.
 
-
-def _is_worth_saving(cfg: Any, score: float) -> bool:
-    """After a validation between two scheduled saves. fairseq looks for a new best only when it saves."""
-    best = getattr(checkpoint_utils.save_checkpoint, "best", None)
-    if best is None or cfg.checkpoint.save_interval_updates <= 0 or cfg.checkpoint.keep_best_checkpoints > 0:
-        return True
-    return score >= best if cfg.checkpoint.maximize_best_checkpoint_metric else score <= best
-
-
-@functools.cache
-def _wrap_validate_and_save(script: ModuleType) -> None:
-    stock = require(script, "validate_and_save")
-    require(script, "should_stop_early")
-    require(Trainer, "_local_cumulative_training_time")
-
-    def validate_and_save(cfg: Any, trainer: Any, task: Any, epoch_itr: Any, subsets: Any, end_of_epoch: bool) -> Any:
-        rule = getattr(task, "stop_rule", None)
-        if rule is None:
-            return stock(cfg, trainer, task, epoch_itr, subsets, end_of_epoch)
-        started = trainer._local_cumulative_training_time()
-        updates = trainer.get_num_updates()
-        due = _what_is_due(cfg, updates, epoch_itr.epoch, end_of_epoch)
-        scheduled = due.validation and updates != rule.last_validated
-        if scheduled:
-            rule.last_validated = updates
-
-        stopping = _must_stop(cfg, trainer, subsets, scheduled)
-        if stopping and rule.interrupted and not scheduled:  # the kill that follows may not wait for the validation
-            checkpoint_utils.save_checkpoint(cfg.checkpoint, trainer, epoch_itr, None)
-        last_epoch_ends = end_of_epoch and epoch_itr.epoch == cfg.optimization.max_epoch
-        if stopping or (last_epoch_ends and not (scheduled and due.save)):
-            cfg.optimization.max_update = updates  # of fairseq's ways to stop, this one validates and saves
-
-        if hasattr(trainer.lr_scheduler, "validated"):
-            trainer.lr_scheduler.follows_task = True
-        with replaced(script, "should_stop_early", functools.partial(_should_stop_early, trainer, scheduled)):
-            scores, stop = stock(cfg, trainer, task, epoch_itr, subsets, end_of_epoch)
-
-        validated = scores[0] is not None
-        if validated and not (due.save or stop) and _is_worth_saving(cfg, scores[0]):
-            checkpoint_utils.save_checkpoint(cfg.checkpoint, trainer, epoch_itr, scores[0])
-        ended = trainer._local_cumulative_training_time()
-        rule.clock.training_again(ended, ended - started if validated else None)
-        if stop:
-            rule.stop_listening()
-        return scores, stop
-
-    replace(script, "validate_and_save", validate_and_save)
-
-
-def take_over_stopping() -> bool:
-    """Let the task's `stop_rule` decide when the run ends. A task calls this when an epoch begins.
-
-    Returns:
-        Whether the caller runs inside fairseq's training script. In anybody else's loop nothing acts on the rule.
+    With a fused optimiser, all gradients are copied in one call, and so are all weights.
     """
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        # The script may run as `__main__`, so its spec says what it is, and its name says where it is.
-        if getattr(frame.f_globals.get("__spec__"), "name", None) == "fairseq_cli.train":
-            _wrap_validate_and_save(sys.modules[frame.f_globals["__name__"]])
-            return True
-    return False
+    stock_copy_gradients = require(_FP16OptimizerMixin, "_sync_fp16_grads_to_fp32")
+    stock_copy_weights = require(_FP16OptimizerMixin, "_sync_fp32_params_to_fp16")
+
+    def copy_gradients(self: Any) -> None:
+        if self._needs_sync and _copies_in_bulk(self):
+            sources = [weight.grad for weight in self.fp16_params]
+            targets = [master.grad for master in self.fp32_params]
+            if all(gradient is not None for gradient in (*sources, *targets)):
+                torch._foreach_copy_(targets, sources)
+                self._needs_sync = False
+        stock_copy_gradients(self)  # does nothing if they have been copied
+
+    @torch.no_grad()
+    def copy_weights(self: Any) -> None:
+        if _copies_in_bulk(self):
+            torch._foreach_copy_(self.fp16_params, self.fp32_params)
+        else:
+            stock_copy_weights(self)
+
+    replace(_FP16OptimizerMixin, "_sync_fp16_grads_to_fp32", copy_gradients)
+    replace(_FP16OptimizerMixin, "_sync_fp32_params_to_fp16", copy_weights)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Training with a triggered average of the weights."""
+"""Training with a running mean of the weights, which stands in for them in validation and checkpoints."""
 
 import logging
 from collections.abc import Iterable

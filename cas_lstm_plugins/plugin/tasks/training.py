@@ -1,12 +1,15 @@
-"""What all our tasks add to fairseq's training, and what several of them share."""
+"""What all our tasks add to fairseq's training."""
 
 import logging
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Optional
 
+import numpy as np
 import torch
-from fairseq.data import Dictionary
+from fairseq.data import Dictionary, data_utils
+from fairseq.data.iterators import EpochBatchIterator, ShardedIterator
 from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks import FairseqTask
 from omegaconf import II
@@ -15,13 +18,42 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.weights import load_weights
 from cas_lstm_plugins.ops.recurrent import backend_in_use
 from cas_lstm_plugins.ops.stack import guard
-from cas_lstm_plugins.plugin.patches import allocator, hooks
-from cas_lstm_plugins.plugin.tasks.replay import ReplayedCriterion
-from cas_lstm_plugins.plugin.tasks.sharding import ShardedBatchIterator
-from cas_lstm_plugins.plugin.tasks.stop_rule import Clock, StopRule
+from cas_lstm_plugins.plugin.patches import hooks
+from cas_lstm_plugins.plugin.replay import ReplayedCriterion
+from cas_lstm_plugins.plugin.stopping import Clock, StopRule, take_over_stopping
+from cas_lstm_plugins.processes import keep_freed_memory
 from cas_lstm_plugins.text.vocabularies.subwords import fingerprint
 
 logger = logging.getLogger(__name__)
+
+
+class ShardedBatchIterator(EpochBatchIterator):
+    """Cuts each batch into `pieces` before sharding, so that more ranks than batches can share one update.
+
+    A rank takes `per_update` pieces for an update; a checkpoint counts its place in the epoch by that.
+    """
+
+    def __init__(self, dataset: Any, batches: Any, pieces: int, per_update: int, **options: Any) -> None:
+        super().__init__(dataset, dataset.collater, batches, persistent_workers=False, **options)
+        self.pieces = pieces
+        self.per_update = per_update
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.frozen_batches) * self.pieces / self.num_shards)
+
+    def ordered_batches(self, epoch: int, fix_batches_to_gpus: bool, shuffle: bool) -> list[Any]:
+        if self.pieces == 1:
+            return super().ordered_batches(epoch, fix_batches_to_gpus, shuffle)
+        batches = list(self.frozen_batches)
+        if shuffle:
+            with data_utils.numpy_seed(self.seed + epoch):  # the order that uncut batches get
+                np.random.shuffle(batches)
+        pieces = [batch[first :: self.pieces] for batch in batches for first in range(self.pieces)]
+        shard = list(ShardedIterator(pieces, self.num_shards, self.shard_id, fill_value=[]))
+        if self._supports_prefetch:
+            self.dataset.prefetch([index for piece in shard for index in piece])
+        return shard
+
 
 _SHARDING_OPTIONS = (
     "seed",
@@ -91,8 +123,8 @@ class TrainingTask(FairseqTask):
         logger.info("back end: %s", backend_in_use(next(model.parameters()).device))
         if self.cfg.tf32:
             torch.backends.cuda.matmul.allow_tf32 = True
-        allocator.keep_freed_memory()
-        if hooks.take_over_stopping():  # in anybody else's training loop, nothing would act on a signal
+        keep_freed_memory()
+        if take_over_stopping():  # in anybody else's training loop, nothing would act on a signal
             self.stop_rule.listen_for_signals()
 
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:
@@ -176,7 +208,7 @@ class TrainingTask(FairseqTask):
 
 
 class OneDictionaryTask(FairseqTask):
-    """Source and target share that dictionary."""
+    """A task whose data folder has one `dict.txt`, which source and target share."""
 
     def __init__(self, cfg: Any, **kwargs: Any) -> None:
         super().__init__(cfg, **kwargs)

@@ -1,25 +1,67 @@
-"""Examples from a table, from sentiment trees or from a folder for each class, and text that is to be classified."""
+"""Reading examples from a table, from sentiment trees or from a folder for each class, and text to be classified."""
 
 import dataclasses
 import itertools
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.text.files import reading
 from cas_lstm_plugins.text.files.reading import composed
-from cas_lstm_plugins.text.labelled import trees
 from cas_lstm_plugins.text.labelled.columns import ColumnSpec, choose_columns
-from cas_lstm_plugins.text.labelled.example import Example, Labelled
-from cas_lstm_plugins.text.labelled.labels import clean_label
+from cas_lstm_plugins.text.labelled.labels import Example, Labelled, clean_label
 from cas_lstm_plugins.text.tables import opening
 from cas_lstm_plugins.text.tables.delimited import DELIMITERS, EXCEL_HINT
 from cas_lstm_plugins.text.tables.names import name_key
 from cas_lstm_plugins.text.tables.table import Row, Table, unless_missing
+from cas_lstm_plugins.text.trees import leaves_and_nodes, trees_in, unescaped
 
 logger = logging.getLogger(__name__)
+
+# The Stanford Sentiment Treebank's trees, in which every phrase has a label from 0 to 4.
+
+BINARY_LABELS = {"0": "negative", "1": "negative", "3": "positive", "4": "positive"}
+_TREE_START = re.compile(r"\s*\([0-4] (\([0-4] .*|[^ ()]+\)\s*)")
+_TREE_LABELS = set("01234")
+_MAX_CHARACTERS = 100_000  # each word is stored again for every bracket round it
+
+
+def _is_tree(line: str) -> bool:
+    """Whether a line begins as such a tree does."""
+    return bool(_TREE_START.fullmatch(line))
+
+
+def phrases(line: str, place: str) -> list[tuple[str, str]]:
+    """Each node's text and label, the whole sentence last. `place` is for messages."""
+    trees = trees_in(line, place)
+    if len(line) > _MAX_CHARACTERS:
+        raise UserError(f"{place}: has more than {_MAX_CHARACTERS:,} characters. Put one sentence's tree on each line.")
+    words, nodes = leaves_and_nodes(trees[0]) if len(trees) == 1 else ([], [])
+    if not nodes or not all(node.label in _TREE_LABELS and node.tree for node in nodes):
+        raise UserError(f"{place}: not a tree such as (3 (2 It) (4 shines)). Put one whole tree on each line.")
+    words = list(map(unescaped, words))
+    return [(" ".join(words[node.start : node.end]), node.label) for node in nodes]
+
+
+def _from_trees(lines: Iterable[str], name: str, binary: bool) -> Labelled:
+    """An example for each tree. With `binary`, a label becomes negative, positive, or none if it is neutral."""
+    examples = []
+    rows = []
+    for number, line in enumerate(lines, 1):
+        rows.append(number)
+        if not line.strip():
+            continue
+        nodes = phrases(line, f"{name}, line {number}")
+        if binary:
+            nodes = [(text, BINARY_LABELS.get(label, "")) for text, label in nodes]
+        sentence, label = nodes.pop()
+        examples.append(Example(line=number, texts=(sentence,), label=label, parts=nodes))
+    return Labelled(examples, columns=[], rows=rows)
+
+
+# Folders and tables, and telling the forms apart.
 
 _SYSTEM_FILES = ("Thumbs.db", "desktop.ini", "__MACOSX")
 _UNLABELLED = "unsup"  # IMDb's reviews that have no label
@@ -65,7 +107,7 @@ def _from_table(table: Table, spec: ColumnSpec) -> Labelled:
     is_bimpm = filled and all(len(own) == 4 and own[0] in ("0", "1") and own[3].strip().isdecimal() for own in filled)
     if is_bimpm and not (spec.texts or spec.label) and spec.sides != 1:
         spec = dataclasses.replace(spec, texts=("2", "3"), label="1")
-        rows = [Row(line, list(map(trees.unescaped, cells))) for line, cells in rows]
+        rows = [Row(line, list(map(unescaped, cells))) for line, cells in rows]
     if rows:
         table = Table(table.name, [], rows)
     text_columns, label, kept = choose_columns(table, spec, filled)
@@ -96,10 +138,10 @@ def _first_lines(head: bytes) -> list[str]:
 def _from_chunks(
     head: bytes, chunks: Iterator[bytes], name: str, spec: ColumnSpec, encoding: str, binary: bool = False
 ) -> Labelled:
-    if trees.is_tree(_first_lines(head)[0]):
+    if _is_tree(_first_lines(head)[0]):
         _refuse_columns(spec, f"{name} holds trees")
         lines = itertools.chain.from_iterable(reading.decode_blocks(chunks, name, encoding))
-        return trees.read_trees(map(composed, lines), name, binary)
+        return _from_trees(map(composed, lines), name, binary)
     count_names = opening.name_counter(spec.names)
     return _from_table(opening.table_from_chunks(head, chunks, name, count_names, encoding, not spec.needs_label), spec)
 
@@ -123,7 +165,7 @@ def _is_lines(head: bytes, path: Path, spec: ColumnSpec) -> bool:
     if spec.texts or spec.kept or reading.format_suffix(path) in opening.TABLE_SUFFIXES:
         return False
     lines = _first_lines(head)
-    if opening.format_of(head, reading.name_of(path)) or trees.is_tree(lines[0]) or EXCEL_HINT.fullmatch(lines[0]):
+    if opening.format_of(head, reading.name_of(path)) or _is_tree(lines[0]) or EXCEL_HINT.fullmatch(lines[0]):
         return False
     tabs = lines[0].count("\t")
     has_names = opening.name_counter(spec.names)(re.split(f"[{DELIMITERS}]", lines[0]))

@@ -1,4 +1,4 @@
-"""The set of labels, and the different spellings of one label."""
+"""Labelled examples, the set of their labels, and the different spellings of one label."""
 
 import difflib
 import functools
@@ -8,13 +8,37 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.text.labelled.example import Example
 from cas_lstm_plugins.text.sentences.casing import fold_case
 from cas_lstm_plugins.text.tables.names import LABEL_PREFIX
 
 logger = logging.getLogger(__name__)
+
+
+class Example(NamedTuple):
+    """One labelled text, or pair of texts."""
+
+    line: int  # in a folder, the file's number
+    texts: tuple[str, ...]
+    label: str  # empty if there is none
+    parts: Sequence[tuple[str, str]] = ()  # a tree's other phrases, with their labels
+    kept: tuple[str, ...] = ()  # the cells of `ColumnSpec.kept`
+    file: str = ""  # if it has a file to itself
+
+    def place(self, name: str) -> str:
+        """Where it is in the file or folder called `name`, for messages."""
+        return self.file or f"{name}, line {self.line}"
+
+
+class Labelled(NamedTuple):
+    """The contents of a labelled file or folder."""
+
+    examples: list[Example]
+    columns: list[str]  # the names of the text columns and then of the label's, if they have any
+    rows: Sequence[int] = ()  # the line that each row starts at, even if it is blank
+
 
 _MANY = 50
 # A spreadsheet's 1.0 or 1,00. Three zeros are left alone, since they may be thousands.

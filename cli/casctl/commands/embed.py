@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Context, Option
 
-from cas_lstm_plugins.analysis.embed_options import BY_WORD, POOLS, WORD_POOLS, Embedding
+from cas_lstm_plugins.analysis.embedding import BY_WORD, POOLS, WORD_POOLS, Embedding
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families import FAMILIES, LANGUAGE_MODELLING, family_of
 from cas_lstm_plugins.families.loading import open_ensemble

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from cas_lstm_plugins.corpora import protocols
-from cas_lstm_plugins.corpora.grammars.tasks import GRAMMARS
+from cas_lstm_plugins.corpora.grammars.pcfg import GRAMMARS
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.classification.preprocess import ClassificationOptions, preprocess_classification
 from cas_lstm_plugins.families.lm.preprocess import LMOptions, preprocess_lm

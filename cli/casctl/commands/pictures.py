@@ -1,10 +1,10 @@
-"""casctl inspect"""
+"""casctl inspect and plot: pictures of a model at work, and of its training."""
 
 import itertools
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.families import family_of
@@ -111,7 +111,7 @@ def inspect(
         lines, targets = zip(*rows, strict=True)
         views = _choose_views(Inspector(folder, max_tokens).views(lines, targets, shown), view, model)
     if output:
-        from cas_lstm_plugins.analysis.pictures.views import draw_views
+        from cas_lstm_plugins.analysis.pictures import draw_views
 
         draw_views(views, output)
         terminal.note(f"Wrote {output}.")
@@ -119,3 +119,34 @@ def inspect(
         terminal.print_json({"views": views})
     else:
         _print_views(views)
+
+
+def plot(
+    context: Context,
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs, or sweeps. Seeds of one model make one curve.")],
+    output: options.Picture = None,
+    metric: Annotated[str, Option(help="Such as loss, perplexity, accuracy or bleu.")] = "loss",
+    training: Annotated[bool, Option("--training", help="Training's figures, in place of validation's.")] = False,
+    by_length: Annotated[
+        bool, Option("--by-length", help="A context-free task's cross-entropy difference by length.")
+    ] = False,
+    split: Annotated[str | None, Option(help="For --by-length.", show_default="test")] = None,
+    log: Annotated[bool, Option("--log", help="A logarithmic vertical axis.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Draw learning curves, with a band across seeds."""
+    from cas_lstm_plugins.analysis.pictures import draw_curves
+    from cas_lstm_plugins.experiments import curves
+
+    options.check_picture(output, as_json)
+    options.refuse_unused(context, ("metric", "training") if by_length else ("split",), "this kind of plot")
+    with terminal.status("Reading") as announce:
+        if by_length:
+            lines = curves.length_curves(runs, split, announce)
+        else:
+            lines = curves.learning_curves(runs, metric, training)
+    if output:
+        draw_curves(lines, output, log)
+        terminal.note(f"Wrote {output}.")
+    if as_json:
+        terminal.print_json(lines)

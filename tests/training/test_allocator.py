@@ -8,7 +8,7 @@ import pytest
 ROUNDS = 20
 COUNT_PAGE_FAULTS = f"""
 import resource, sys
-from cas_lstm_plugins.plugin.patches import allocator
+from cas_lstm_plugins import processes
 
 def faults_to_fill_a_buffer():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -16,7 +16,7 @@ def faults_to_fill_a_buffer():
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
 if sys.argv[1] == "tuned":
-    allocator.keep_freed_memory()
+    processes.keep_freed_memory()
 faults_to_fill_a_buffer()
 print(sum(faults_to_fill_a_buffer() for _ in range({ROUNDS})))
 """

@@ -1,11 +1,13 @@
-"""casctl archs"""
+"""casctl archs, doctor and user-dir: what is installed, whether it works, and where it is."""
 
 import dataclasses
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Exit
 
+from cas_lstm_plugins import environment
 from cas_lstm_plugins.architectures import ARCHITECTURES, find_architecture
+from cas_lstm_plugins.doctor import diagnose
 from cas_lstm_plugins.training import flags
 from casctl.commands import options
 from casctl.display import terminal
@@ -37,3 +39,22 @@ def archs(
     else:
         rows = [(key, architecture.task, architecture.summary) for key, architecture in chosen.items()]
         terminal.print_table(["Architecture", "Task", "Summary"], rows)
+
+
+def doctor(as_json: options.Json = False) -> None:
+    """Check the installation, and time each back end and compare it with the reference. Exits 1 on a fault."""
+    with terminal.status("Checking; kernels are compiled on first use"):
+        findings = list(diagnose())
+    if as_json:
+        terminal.print_json({"versions": environment.versions(), "checks": list(map(dataclasses.asdict, findings))})
+    else:
+        print(", ".join(f"{name} {version}" for name, version in environment.versions().items()), end="\n\n")
+        rows = [(finding.name, "ok" if finding.ok else "FAILED", finding.detail) for finding in findings]
+        terminal.print_table(["Check", "Result", "Detail"], rows)
+    if not all(finding.ok for finding in findings):
+        raise Exit(1)
+
+
+def user_dir() -> None:
+    """Print the folder to give stock fairseq commands as --user-dir."""
+    print(environment.user_dir())
