@@ -36,6 +36,7 @@ def load(
     checkpoint: str = "best",
     device: str = "auto",
     length_limit: int | None = None,
+    precision: str = "fp32",
 ) -> Any:
     """Open a trained model, to use it on raw text.
 
@@ -45,6 +46,7 @@ def load(
         checkpoint: "best" or "last". It matters for runs only.
         device: A torch device, or "auto" for a GPU when there is one.
         length_limit: The most tokens that a stack model takes in a line, in place of the limit it was trained with.
+        precision: "fp32", or "int8" for faster and slightly different results on a CPU.
 
     Returns:
         A `Translator`, a `LanguageModel` or a `Classifier`, by the model's task.
@@ -56,12 +58,13 @@ def load(
         >>> cas_lstm_plugins.load("run").translate(["Ein Hund rennt."])
         ['A dog runs.']
     """
-    from cas_lstm_plugins.families import FAMILIES, family_of
+    from cas_lstm_plugins.families import FAMILIES, Runtime, family_of
     from cas_lstm_plugins.families.loading import open_ensemble
 
+    runtime = Runtime(device, length_limit, precision)
     usable = [family for family in FAMILIES.values() if family.has_python_api]
     folders = open_ensemble([model, *others], checkpoint, *usable)
-    return family_of(folders[0].manifest).load(folders, device, length_limit)
+    return family_of(folders[0].manifest).load(folders, runtime)
 
 
 if sys.modules.get("fairseq"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -24,6 +25,19 @@ from cas_lstm_plugins.text.vocabularies.unknown_text import warn_if_many_unknown
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where and how models run."""
+
+    device: str = "auto"
+    length_limit: int | None = None  # of a stack model, in place of the one that it was trained with
+    precision: str = "fp32"
+
+    def build(self, folders: Sequence[ModelFolder]) -> list[Any]:
+        """The folders' torch models, whose type follows the task."""
+        return build_models(folders, self.device, self.length_limit, self.precision)
 
 
 class Family(ABC):
@@ -145,9 +159,9 @@ class Family(ABC):
         """What models must share, besides their vocabulary, to work together."""
         return None
 
-    def load(self, folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> Any:
+    def load(self, folders: Sequence[ModelFolder], runtime: Runtime) -> Any:
         """The object that does the task; by default a list of the torch models."""
-        return build_models(folders, device, length_limit)
+        return runtime.build(folders)
 
     def eval_options(self, folders: Sequence[ModelFolder], config: EvalConfig) -> set[str]:
         """The options of `casctl evaluate`, beyond the general ones, that mean something to these models."""

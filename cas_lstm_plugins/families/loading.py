@@ -6,8 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families import Family, family_of
+from cas_lstm_plugins.families import Family, Runtime, family_of
 from cas_lstm_plugins.storage.model_folder import ModelFolder, read_model_folder
+
+
+class LoadedModel:
+    """What all the objects from `cas_lstm_plugins.load` share. They can be pickled, and then need no folder."""
+
+    def __init__(self, folders: Sequence[ModelFolder], runtime: Runtime) -> None:
+        self.folders = folders
+        self.runtime = runtime
 
 
 def open_model(path: Path, checkpoint: str = "best") -> ModelFolder:

@@ -10,7 +10,7 @@ from typing import Any
 
 from cas_lstm_plugins.architectures import Architecture, Settings
 from cas_lstm_plugins.errors import UserError, check_count
-from cas_lstm_plugins.families.base import Family
+from cas_lstm_plugins.families.base import Family, Runtime
 from cas_lstm_plugins.families.lm.eval_text import read_eval_text
 from cas_lstm_plugins.families.lm.metrics import Perplexity, perplexity_of
 from cas_lstm_plugins.files import atomic_dir
@@ -127,7 +127,7 @@ class ReverseCopyFamily(Family):
                 raise UserError(
                     f"{text.name}, line {number}: has a word that is not one of the task's numbers. Remove it."
                 )
-        models = self.load(folders, config.device, config.length_limit)
+        models = self.load(folders, Runtime(config.device, config.length_limit))
         log_probs, errors = zip(*_score(models, sources, config.decoding.batch_size), strict=True)
         tokens = sum(len(source) + 1 for source in sources)
         metrics = ReverseCopyMetrics(

@@ -8,24 +8,45 @@ from typing import Any, ClassVar
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
 
-_TITLES = {
-    "bleu": "BLEU",
-    "tokenized_bleu": "Tokenised BLEU",
-    "chrf": "chrF",
-    "macro_f1": "Macro F1",
-    "f1": "Sentence F1",
-    "corpus_f1": "Corpus F1",
-    "first_word_probability": "Probability of the first word",
-    "continuation_probability": "Probability of the continuation",
-    "bits_per_char": "Bits per character",
-    "cross_entropy": "Cross-entropy",
-    "cross_entropy_difference": "Cross-entropy difference",
+
+@dataclass(frozen=True)
+class Metric:
+    title: str
+    higher_is_better: bool
+    decimals: int
+
+    def format(self, value: float, sign: str = "") -> str:
+        return f"{value:{sign}.{self.decimals}f}"
+
+
+# Every figure by which runs can be compared or checkpoints chosen, under its name in JSON.
+METRICS = {
+    "bleu": Metric("BLEU", higher_is_better=True, decimals=2),
+    "tokenized_bleu": Metric("Tokenised BLEU", higher_is_better=True, decimals=2),
+    "chrf": Metric("chrF", higher_is_better=True, decimals=2),
+    "accuracy": Metric("Accuracy", higher_is_better=True, decimals=2),
+    "macro_f1": Metric("Macro F1", higher_is_better=True, decimals=2),
+    "exact_match": Metric("Exact match", higher_is_better=True, decimals=2),
+    "f1": Metric("Sentence F1", higher_is_better=True, decimals=2),
+    "corpus_f1": Metric("Corpus F1", higher_is_better=True, decimals=2),
+    "continuation_probability": Metric("Probability of the continuation", higher_is_better=True, decimals=4),
+    "first_word_probability": Metric("Probability of the first word", higher_is_better=True, decimals=4),
+    "perplexity": Metric("Perplexity", higher_is_better=False, decimals=2),
+    "bits_per_char": Metric("Bits per character", higher_is_better=False, decimals=4),
+    "cross_entropy": Metric("Cross-entropy", higher_is_better=False, decimals=4),
+    "cross_entropy_difference": Metric("Cross-entropy difference", higher_is_better=False, decimals=4),
+    "calibration_error": Metric("Calibration error", higher_is_better=False, decimals=4),
 }
+
+
+def metric_named(name: str) -> Metric:
+    """The name may have a method or a group after a colon, as in "perplexity:dynamic"."""
+    return METRICS[name.partition(":")[0]]
 
 
 def metric_title(name: str) -> str:
     """A metric's name as a heading shows it."""
-    return _TITLES.get(name, name.replace("_", " ").capitalize())
+    return METRICS[name].title
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from cas_lstm_plugins.families import FAMILIES, LANGUAGE_MODELLING, Family
+from cas_lstm_plugins.families import FAMILIES, LANGUAGE_MODELLING, Family, Runtime
 from cas_lstm_plugins.files import atomic_dir
 from cas_lstm_plugins.inference.evaluation import Evaluation
 from cas_lstm_plugins.inference.metrics import Metrics
@@ -56,7 +56,7 @@ class CountingFamily(Family):
         split = self.find_split(folders[0], config.text)
         modulus = folders[0].manifest.info(CountingInfo).modulus
         firsts = [int(line.split()[0]) for line in split.lines()]
-        model = LANGUAGE_MODELLING.load(folders, config.device)
+        model = LANGUAGE_MODELLING.load(folders, Runtime(config.device))
         written = model.generate(map(str, firsts), temperature=0, max_tokens=1)
         right = [line == f"{first} {(first + 1) % modulus}" for first, line in zip(firsts, written, strict=True)]
         return Evaluation(metrics=CountingMetrics(split=split.name, next_right=100 * sum(right) / len(right)))

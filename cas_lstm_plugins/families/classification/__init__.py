@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from cas_lstm_plugins.architectures import Architecture, Settings
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.base import Family, require_preset
+from cas_lstm_plugins.families.base import Family, Runtime, require_preset
 from cas_lstm_plugins.families.classification.evaluation import evaluate_classifier
 from cas_lstm_plugins.families.classification.info import TASK, ClassificationInfo
 from cas_lstm_plugins.families.classification.metrics import ClassificationMetrics, label_agreement
-from cas_lstm_plugins.inference.building import build_models, model_config
+from cas_lstm_plugins.inference.building import model_config
 from cas_lstm_plugins.inference.evaluation import EvalConfig, Evaluation
 from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage.manifest import DataManifest, Manifest
@@ -126,15 +126,15 @@ class ClassificationFamily(Family):
         return {"Labels": "; ".join(info.labels), "Texts in a row": str(info.sides)}
 
     def export_details(self, folder: ModelFolder) -> dict[str, Any]:
-        [temperature] = self.load([folder], "cpu").temperatures
+        [temperature] = self.load([folder], Runtime("cpu")).temperatures
         return folder.manifest.details | {"temperature": temperature}
 
     def ensemble_key(self, manifest: Manifest) -> object:
         info = manifest.info(ClassificationInfo)
         return info.labels, info.sides, info.tokenizer, info.cased
 
-    def load(self, folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> Classifier:
-        return _classifier(folders, build_models(folders, device, length_limit))
+    def load(self, folders: Sequence[ModelFolder], runtime: Runtime) -> Classifier:
+        return _classifier(folders, runtime.build(folders))
 
     def eval_options(self, folders: Sequence[ModelFolder], config: EvalConfig) -> set[str]:
         return {"label_column"} if config.text.source else set()

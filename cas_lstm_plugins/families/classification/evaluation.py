@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.base import Family
+from cas_lstm_plugins.families.base import Family, Runtime
 from cas_lstm_plugins.families.classification.info import ClassificationInfo, LabelledRows, labelled_rows, read_split
 from cas_lstm_plugins.families.classification.metrics import ClassificationMetrics, calibration_error, label_agreement
 from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput
@@ -74,7 +74,7 @@ def evaluate_classifier(family: Family, folders: Sequence[ModelFolder], config: 
     else:
         splits = _splits_to_read(family.find_split(folders[0], text), was_asked_for=bool(text.split))
         test_sets = [read_split(split, info) for split in splits]
-    classifier = family.load(folders, config.device, config.length_limit)
+    classifier = family.load(folders, Runtime(config.device, config.length_limit))
     results = [_measure(classifier, test_set, config.decoding.batch_size) for test_set in test_sets]
     if len(results) == 1:
         return results[0]

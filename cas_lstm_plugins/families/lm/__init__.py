@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 from cas_lstm_plugins.analysis.parsing import ParseMetrics
 from cas_lstm_plugins.analysis.suites.scoring import SuiteMetrics
 from cas_lstm_plugins.architectures import ARCHITECTURES, Architecture, Settings
-from cas_lstm_plugins.families.base import Family
+from cas_lstm_plugins.families.base import Family, Runtime
 from cas_lstm_plugins.families.lm.eval_text import read_eval_text
 from cas_lstm_plugins.families.lm.info import TASK, LMInfo
 from cas_lstm_plugins.families.lm.metrics import LMMetrics
@@ -82,10 +82,10 @@ class LMFamily(Family):
 
         check_training(args, data)
 
-    def load(self, folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> LanguageModel:
+    def load(self, folders: Sequence[ModelFolder], runtime: Runtime) -> LanguageModel:
         from cas_lstm_plugins.families.lm.language_model import load_language_model
 
-        return load_language_model(folders, device, length_limit)
+        return load_language_model(folders, runtime.device, runtime.length_limit)
 
     def eval_options(self, folders: Sequence[ModelFolder], config: EvalConfig) -> set[str]:
         if _reads_a_stream(folders, config):

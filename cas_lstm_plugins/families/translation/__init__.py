@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from cas_lstm_plugins.architectures import Settings
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.base import Family
+from cas_lstm_plugins.families.base import Family, Runtime
 from cas_lstm_plugins.families.translation.info import TASK, TranslationInfo, habits_of, stored_pairs, text_form_of
 from cas_lstm_plugins.families.translation.metrics import TranslationMetrics
 from cas_lstm_plugins.families.translation.references import read_test_set
@@ -120,10 +120,12 @@ class TranslationFamily(Family):
     def ensemble_key(self, manifest: Manifest) -> object:
         return _languages(manifest)
 
-    def load(self, folders: Sequence[ModelFolder], device: str, length_limit: int | None = None) -> Translator:
+    def load(
+        self, folders: Sequence[ModelFolder], runtime: Runtime | str, length_limit: int | None = None
+    ) -> Translator:
         from cas_lstm_plugins.families.translation.loading import load_translator
 
-        return load_translator(folders, device, length_limit)
+        return load_translator(folders, Runtime(runtime, length_limit) if isinstance(runtime, str) else runtime)
 
     def eval_options(self, folders: Sequence[ModelFolder], config: EvalConfig) -> set[str]:
         return {

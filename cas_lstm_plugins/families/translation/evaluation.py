@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+from cas_lstm_plugins.families.base import Runtime
 from cas_lstm_plugins.families.translation.bleu import Scorer, tokenized_bleu, tokenizer_for
 from cas_lstm_plugins.families.translation.info import TranslationInfo, text_form_of
 from cas_lstm_plugins.families.translation.loading import load_translator
@@ -34,7 +35,7 @@ def evaluate_translator(
     for number, lines in enumerate(references, 1):
         warn_of_slips(sources, lines, f"the '{split}' split" if split else f"the input and reference {number}")
 
-    translator = load_translator(folders, config.device, config.length_limit)
+    translator = load_translator(folders, Runtime(config.device, config.length_limit))
     blocks = translator.translate_blocks([sources], n=1, decoding=dataclasses.replace(config.decoding, shape="lines"))
     best = [translations[0] for block in blocks for translations in block]
     texts = [translation.scored.text for translation in best]

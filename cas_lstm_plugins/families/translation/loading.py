@@ -1,15 +1,16 @@
 """From model folders to a translator, on one device or several."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from cas_lstm_plugins import devices
+from cas_lstm_plugins.families.base import Runtime
 from cas_lstm_plugins.families.translation.ensemble import Ensemble
 from cas_lstm_plugins.families.translation.habits import guess_habits
 from cas_lstm_plugins.families.translation.info import TranslationInfo, habits_of, text_form_of
 from cas_lstm_plugins.families.translation.multi_device import MultiDeviceEnsemble
 from cas_lstm_plugins.families.translation.sentences import SentenceFinder
 from cas_lstm_plugins.families.translation.translator import Translator
-from cas_lstm_plugins.inference.building import build_models
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.text.files.reading import read_lines
 from cas_lstm_plugins.text.vocabularies.subwords import Subwords
@@ -37,13 +38,13 @@ def _sentence_finder(folder: ModelFolder) -> SentenceFinder | None:
     return SentenceFinder(habits, counts, info.languages) if habits.is_prose else None
 
 
-def load_translator(folders: Sequence[ModelFolder], device: str, length_limit: int | None) -> Translator:
-    devices = _device_names(device)
+def load_translator(folders: Sequence[ModelFolder], runtime: Runtime) -> Translator:
+    devices = _device_names(runtime.device)
     ensemble: Ensemble | MultiDeviceEnsemble
     if len(devices) > 1:
-        ensemble = MultiDeviceEnsemble(folders, devices, length_limit)
+        ensemble = MultiDeviceEnsemble(folders, devices, runtime.length_limit, runtime.precision)
     else:
-        ensemble = Ensemble(build_models(folders, devices[0], length_limit))
+        ensemble = Ensemble(dataclasses.replace(runtime, device=devices[0]).build(folders))
     subwords = folders[0].vocabulary
     assert isinstance(subwords, Subwords)
     infos = [folder.manifest.info(TranslationInfo) for folder in folders]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families import CLASSIFICATION
+from cas_lstm_plugins.families import CLASSIFICATION, Runtime
 from cas_lstm_plugins.families.classification.info import ClassificationInfo
 from cas_lstm_plugins.families.loading import open_ensemble
 from cas_lstm_plugins.inference.decoding import Decoding
@@ -50,6 +50,7 @@ def classify(
     batch_size: options.BatchSize = Decoding.batch_size,
     checkpoint: options.Checkpoint = "best",
     device: options.Device = "auto",
+    precision: options.ModelPrecision = "fp32",
     encoding: options.Encoding = "utf-8",
     as_json: options.Json = False,
 ) -> None:
@@ -61,7 +62,7 @@ def classify(
         info = folders[0].manifest.info(ClassificationInfo)
         wanted = info.with_known_columns(ColumnSpec(text_column or (), needs_label=False, kept=keep_column or ()))
         blocks = terminal.started(read_rows(source, wanted, lines, encoding), source)
-        classifier = CLASSIFICATION.load(folders, device)
+        classifier = CLASSIFICATION.load(folders, Runtime(device, precision=precision))
         done = tokens = unknown = 0
         for block in blocks:
             results = iter(classifier.classify([row.texts for row in block if row], batch_size=batch_size))

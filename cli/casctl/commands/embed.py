@@ -10,12 +10,12 @@ from typer import Context, Option
 
 from cas_lstm_plugins.analysis.embedding import BY_WORD, POOLS, WORD_POOLS, Embedding
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families import FAMILIES, LANGUAGE_MODELLING, family_of
+from cas_lstm_plugins.families import FAMILIES, LANGUAGE_MODELLING, Runtime, family_of
 from cas_lstm_plugins.families.loading import open_ensemble
 from cas_lstm_plugins.text.files.reading import STDIN, name_of
 from cas_lstm_plugins.text.files.segments import TextLayout
 from cas_lstm_plugins.text.vocabularies.subwords import split_words
-from cas_lstm_plugins.text.vocabularies.units import read_lm_blocks
+from cas_lstm_plugins.text.vocabularies.units import WordForm, read_lm_blocks
 from casctl.commands import options, probing
 from casctl.display import terminal
 
@@ -80,6 +80,7 @@ def embed(
     length_limit: options.LengthLimit = None,
     checkpoint: options.Checkpoint = "best",
     device: options.Device = "auto",
+    precision: options.ModelPrecision = "fp32",
     text_column: options.TextColumn = None,
     lines: options.Lines = False,
     encoding: options.Encoding = "utf-8",
@@ -104,10 +105,9 @@ def embed(
         if pool == BY_WORD:
             _check_words(texts, source)
         with terminal.status("Embedding"):
-            if is_language_model:
-                model = probing.load_language_model(context, folders)
-            else:
-                model = family.load(folders, device, length_limit)
+            runtime = Runtime(device, length_limit, precision)
+            form = WordForm(lowercase=lowercase, split_punctuation=split_punctuation, ptb=ptb_form)
+            model = probing.load(folders, runtime, form) if is_language_model else family.load(folders, runtime)
             arrays = _arrays(texts, model.embed(texts, **dataclasses.asdict(embedding)), pool == BY_WORD)
         np.savez(file.buffer, **arrays)
     rows, width = arrays["vectors"].shape

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Option
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families import LANGUAGE_MODELLING
+from cas_lstm_plugins.families import LANGUAGE_MODELLING, Runtime
 from cas_lstm_plugins.families.loading import open_ensemble
 from cas_lstm_plugins.inference.decoding import Sampling
 from cas_lstm_plugins.text.files.lines import checked_lines
@@ -51,6 +51,7 @@ def generate(
     length_limit: options.LengthLimit = None,
     checkpoint: options.Checkpoint = "best",
     device: options.Device = "auto",
+    precision: options.ModelPrecision = "fp32",
     text_column: options.TextColumn = None,
     lines: options.Lines = False,
     encoding: options.Encoding = "utf-8",
@@ -70,6 +71,7 @@ def generate(
     with terminal.results(output, None if prompt else source or STDIN) as file:
         folders = open_ensemble(models, checkpoint, LANGUAGE_MODELLING)
         prompts = _prompts(prompt, source, folders[0].manifest.unit, encoding, TextLayout(text_column, lines))
-        for block in LANGUAGE_MODELLING.load(folders, device, length_limit).generate_blocks(prompts, sampling):
+        model = LANGUAGE_MODELLING.load(folders, Runtime(device, length_limit, precision))
+        for block in model.generate_blocks(prompts, sampling):
             file.writelines(f"{line}\n" for line in block)
             file.flush()

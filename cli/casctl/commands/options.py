@@ -21,6 +21,9 @@ Device = Annotated[
         help="cpu, cuda, cuda:1 and so on; auto takes a GPU if there is one. Translation also takes a list, or all."
     ),
 ]
+ModelPrecision = Annotated[
+    str, Option(metavar="fp32|int8", help="int8 is faster on a CPU, and changes results slightly.")
+]
 Encoding = Annotated[str, Option(help="Of input files with no byte-order mark, such as cp1252.")]
 Output = Annotated[Path | None, Option("--output", "-o", help="Write here, not to standard output.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

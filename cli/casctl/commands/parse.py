@@ -99,6 +99,7 @@ def parse(
     length_limit: options.LengthLimit = None,
     checkpoint: options.Checkpoint = "best",
     device: options.Device = "auto",
+    precision: options.ModelPrecision = "fp32",
     text_column: options.TextColumn = None,
     lines: options.Lines = False,
     encoding: options.Encoding = "utf-8",

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Context, Option
 
 from cas_lstm_plugins.experiments import evaluations
-from cas_lstm_plugins.families import LANGUAGE_MODELLING
+from cas_lstm_plugins.families import LANGUAGE_MODELLING, Runtime
 from cas_lstm_plugins.families.loading import open_ensemble
 from cas_lstm_plugins.inference.evaluation import Evaluation
 from cas_lstm_plugins.inference.metrics import Metrics
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.storage.sweep_folder import runs_in
+from cas_lstm_plugins.text.vocabularies.units import WordForm
 from casctl.display import terminal
 
 if TYPE_CHECKING:
@@ -39,13 +40,17 @@ Save = Annotated[
 ]
 
 
+def load(folders: Sequence[ModelFolder], runtime: Runtime, form: WordForm) -> "LanguageModel":
+    """A language model that first brings raw text into that form."""
+    model = LANGUAGE_MODELLING.load(folders, runtime)
+    return model.with_text_form(lowercase=form.lowercase, split_punctuation=form.split_punctuation, ptb=form.ptb)
+
+
 def load_language_model(context: Context, folders: Sequence[ModelFolder]) -> "LanguageModel":
-    """With the device, the length limit and the text form that the command was given."""
     given = context.params
-    model = LANGUAGE_MODELLING.load(folders, given["device"], given["length_limit"])
-    return model.with_text_form(
-        lowercase=given["lowercase"], split_punctuation=given["split_punctuation"], ptb=given["ptb_form"]
-    )
+    runtime = Runtime(given["device"], given["length_limit"], given.get("precision", "fp32"))
+    form = WordForm(lowercase=given["lowercase"], split_punctuation=given["split_punctuation"], ptb=given["ptb_form"])
+    return load(folders, runtime, form)
 
 
 def open_runs(context: Context, paths: Sequence[Path]) -> list[ModelFolder]:

@@ -38,6 +38,7 @@ def syntax(
     length_limit: options.LengthLimit = None,
     checkpoint: options.Checkpoint = "best",
     device: options.Device = "auto",
+    precision: options.ModelPrecision = "fp32",
     encoding: options.Encoding = "utf-8",
     as_json: options.Json = False,
 ) -> None:
