@@ -90,4 +90,8 @@ def build_models(
     if precision == "int8" and device != "auto" and device.partition(":")[0] != "cpu":
         raise UserError(f"int8 runs on a CPU only, not on '{device}'. Use --device cpu, or --precision fp32.")
     target = _choose_device("cpu" if precision == "int8" else device)
-    return [_build_model(folder, target, length_limit) for folder in folders]
+    models = [_build_model(folder, target, length_limit) for folder in folders]
+    if precision == "int8":
+        for model in models:
+            model.use_int8()
+    return models

@@ -122,6 +122,9 @@ class Search:
         self._models = models
         self._steppers: dict[int, list[Stepper]] = {}
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Search, (self._models,)  # without the packed weights
+
     def _start(self, source: Tensor | None, limits: Sequence[int], size: int) -> _Batch:
         rows = _FEW_ROWS if len(limits) * size <= _FEW_ROWS else _MANY_ROWS
         if rows not in self._steppers:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from cas_lstm_plugins.architectures.base import NO_LIMIT
 from cas_lstm_plugins.models.budget import fit_to_budget
 from cas_lstm_plugins.models.config import ModelConfig
-from cas_lstm_plugins.ops.linear import stepwise_linear
+from cas_lstm_plugins.ops.linear import stepwise_linear, use_int8
 
 _Module = TypeVar("_Module", bound=nn.Module)
 _Model = TypeVar("_Model", bound="Model")
@@ -95,12 +95,23 @@ class Model(nn.Module):
 
     config_type: ClassVar[type[ModelConfig]]
     config: Any  # a `config_type`
+    is_int8 = False
 
     @classmethod
     def build(cls: type[_Model], config: ModelConfig, data: DataShape) -> _Model:
         """The model with fresh weights, as wide as any parameter budget allows."""
         config.check()
         return cls(fit_to_budget(config, lambda trial: cls(trial, data)), data)
+
+    def use_int8(self) -> None:
+        """Multiply in int8 from here on, for inference on a CPU. The weights stay float32, and must not change."""
+        self.is_int8 = True
+        use_int8(self.parameters())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self.is_int8:  # a copy's weights are in new memory
+            self.use_int8()
 
     @property
     def max_length(self) -> int:
@@ -131,6 +142,10 @@ class EncoderDecoder(Model):
     def forward(self, source: Tensor, previous: Tensor) -> Tensor:
         """source [B, S] and the target so far [B, T] -> each next token's logits [B, T, V]."""
         return self.decoder.logits(self.decoder(previous, self.encoder(source)))
+
+    def packed_encoder(self) -> Callable[[Tensor], Encoded]:
+        """The encoder for any number of batches, as a `Stepper` is the decoder."""
+        return self.encoder
 
 
 class _PackedLinear(nn.Module):

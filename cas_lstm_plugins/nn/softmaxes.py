@@ -1,11 +1,13 @@
 """A language model's output layer: one softmax, or a mixture of them (Yang, Dai, Salakhutdinov and Cohen, 2018)."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 from cas_lstm_plugins.nn.linear import Linear
 from cas_lstm_plugins.ops.dropout import dropout
-from cas_lstm_plugins.ops.linear import linear
+from cas_lstm_plugins.ops.linear import linear, stepwise_linear
 from cas_lstm_plugins.ops.precision import upcast
 
 _VERY_LOW = -1e30  # in place of minus infinity, over which logsumexp has no gradient
@@ -43,17 +45,23 @@ class Softmaxes(nn.Module):
             self.projection = Linear(inputs, width, bias=False)
             nn.init.orthogonal_(self.projection.weight)
 
-    def _logits(self, v: Tensor, temperature: Tensor | float) -> Tensor:
-        v = v if self.projection is None else dropout(v, self.dropout, self.training)
-        return linear(v * temperature, self.weight, self.bias * temperature + self.excluded)
+    def _mix(self, y: Tensor, logits_of: Callable[[Tensor], Tensor]) -> Tensor:
+        y = dropout(y, self.dropout, self.training).to(self.weight.dtype)
+        if self.projection is None:
+            return logits_of(y)
+        v = self.projection(y)
+        if self.mixture is None:
+            return logits_of(dropout(v, self.dropout, self.training))
+        part_vectors = dropout(v.tanh().unflatten(-1, (self.parts, -1)), self.dropout, self.training)
+        part_log_probs = upcast(logits_of(part_vectors)).log_softmax(-1)
+        log_shares = upcast(self.mixture(y)).log_softmax(-1)
+        return (part_log_probs.clamp(min=_VERY_LOW) + log_shares[..., None]).logsumexp(-2) + self.excluded
 
     def forward(self, y: Tensor, temperature: Tensor | float = 1.0) -> Tensor:
         """y [..., inputs] -> log-probabilities [..., V], up to a constant. `temperature` multiplies the logits."""
-        y = dropout(y, self.dropout, self.training).to(self.weight.dtype)
-        v = y if self.projection is None else self.projection(y)
-        if self.mixture is None:
-            return self._logits(v, temperature)
-        part_vectors = v.tanh().unflatten(-1, (self.parts, -1))
-        part_log_probs = upcast(self._logits(part_vectors, temperature)).log_softmax(-1)
-        log_shares = upcast(self.mixture(y)).log_softmax(-1)
-        return (part_log_probs.clamp(min=_VERY_LOW) + log_shares[..., None]).logsumexp(-2) + self.excluded
+        return self._mix(y, lambda v: linear(v * temperature, self.weight, self.bias * temperature + self.excluded))
+
+    def stepper(self, rows: int, temperature: Tensor | float = 1.0) -> Callable[[Tensor], Tensor]:
+        """`forward` for about `rows` rows at a time, with the embedding packed once. Use it under `torch.no_grad()`."""
+        output = stepwise_linear(self.weight, self.bias * temperature + self.excluded, steps=1, rows=rows * self.parts)
+        return lambda y: self._mix(y, lambda v: output(v.flatten(0, -2) * temperature).view(*v.shape[:-1], -1))

@@ -6,22 +6,117 @@ and packs the weight again on every call. So `product` goes through oneDNN where
 `stepwise_linear` is for loops in which each input depends on the last output. Plain autograd would form and add up a
 whole weight gradient at every step. There each step hands its output gradient to one shared node, which forms the
 weight gradient in a single product.
+
+`PackedLinear` is for inference on a CPU, on this package's own products. They are the only ones that have int8: after
+`use_int8`, every function here multiplies by those weights in int8, unless gradients are on.
 """
 
 import functools
-from collections.abc import Callable
+import math
+import weakref
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cas_lstm_plugins.ops.backends import choose_backend
+from cas_lstm_plugins.ops.backends import asked_for, choose_backend
 from cas_lstm_plugins.ops.modes import is_eager
 from cas_lstm_plugins.ops.precision import handwritten_backward, no_autocast, product_dtype, under_autocast
 
 # Multiply-adds below which oneDNN's cost per call outweighs its speed.
 _WORTHWHILE = 1 << 20
+_WORK_FOR_A_THREAD = 1 << 23  # multiply-adds
+_TOKENS_BEFORE_COMPILING = 512  # for fewer, plain torch is done before Numba has loaded
+
+Array = np.ndarray[Any, np.dtype[np.float32]]
+
+_tokens_announced = 0
+# The memory of each int8 weight, with those views of it that have been packed.
+_int8_weights: weakref.WeakKeyDictionary[torch.UntypedStorage, dict[object, "PackedLinear"]]
+_int8_weights = weakref.WeakKeyDictionary()
+
+
+def use_int8(weights: Iterable[Tensor]) -> None:
+    """From here on, multiply by these float32 CPU weights in int8. They must not change afterwards."""
+    for weight in weights:
+        _int8_weights[weight.untyped_storage()] = {}
+
+
+def is_int8(weight: Tensor) -> bool:
+    """Whether this is a weight that `use_int8` was given, or a view of one."""
+    return bool(_int8_weights) and not torch.is_grad_enabled() and weight.untyped_storage() in _int8_weights
+
+
+def kernels_pay(weight: Tensor, tokens: int = 0) -> bool:
+    """Whether inference with this weight should run on compiled kernels. `tokens` announces so much more work.
+
+    Loading Numba takes longer than translating a line, and compiling takes far longer. So a process keeps to plain
+    torch until its work adds up, unless it has asked for int8 or for Numba by name.
+    """
+    global _tokens_announced
+    if not (is_eager() and weight.is_cpu and weight.dtype == torch.float32):
+        return False
+    if torch.is_grad_enabled() or under_autocast(weight):
+        return False
+    _tokens_announced += tokens
+    is_due = _tokens_announced >= _TOKENS_BEFORE_COMPILING or asked_for("auto") == "numba"
+    return is_int8(weight) or (is_due and choose_backend("auto", weight.device) == "numba")
+
+
+def new_array(rows: int, columns: int) -> Array:
+    """An empty float32 array. A large one comes from torch, which starts it on a cache line but is slower to call."""
+    if rows < 32:
+        return np.empty((rows, columns), np.float32)
+    return torch.empty(rows, columns, dtype=torch.float32, device="cpu").numpy()
+
+
+class PackedLinear:
+    """A linear layer for use where `kernels_pay`. A row's result does not depend on the other rows, to the last bit.
+
+    Args:
+        weight: [out, in].
+        bias: [out].
+        int8: whether to multiply in int8; by default, whether `is_int8(weight)`.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, int8: bool | None = None) -> None:
+        from cas_lstm_plugins.ops.jit import compiling, matmul
+
+        self.int8 = is_int8(weight) if int8 is None else int8
+        self.panels = matmul.pack_linear(weight.detach(), None if bias is None else bias.detach(), self.int8)
+        self._outputs, self._inputs = weight.shape
+        self._serial = matmul.multiply
+        self._parallel = functools.partial(compiling.parallel_for, matmul.multiply, matmul.multiply_in_parallel)
+
+    def multiply(self, x: Array, relu: bool = False) -> Array:
+        """Contiguous x [N, in] -> [N, out]."""
+        rows, inputs = x.shape
+        assert inputs == self._inputs and x.dtype == np.float32 and x.flags.c_contiguous  # the kernel checks nothing
+        out = new_array(rows, self._outputs)
+        floor = 0.0 if relu else -math.inf
+        threads = max(rows, 4) * inputs * self._outputs // _WORK_FOR_A_THREAD  # a few rows take as long as one
+        if threads < 2:
+            self._serial(0, 1, x, self.panels, self.int8, out, floor)
+        else:
+            self._parallel(threads, x, self.panels, self.int8, out, floor)
+        return out
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """x [..., in] -> [..., out]."""
+        out = self.multiply(np.ascontiguousarray(x.numpy(force=True)).reshape(-1, x.size(-1)))
+        return torch.from_numpy(out.reshape(*x.shape[:-1], self._outputs))
+
+
+def _int8_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    packed = _int8_weights[weight.untyped_storage()]
+    view = (weight.storage_offset(), weight.shape, weight.stride())
+    if view not in packed:
+        packed[view] = PackedLinear(weight)
+    out = packed[view](x)
+    return out if bias is None else out.add_(bias)
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -67,6 +162,8 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x [N, in], weight [out, in], bias [out] -> [N, out]. Multiplies in the weight's dtype, and returns x's."""
     if x.dtype != weight.dtype:
         return product(x.to(weight.dtype), weight, bias).to(x.dtype)
+    if is_int8(weight):
+        return _int8_product(x, weight, bias)
     if suits_onednn(weight, len(x)):
         return _onednn_linear(x.contiguous(), _dense(weight), None if bias is None else bias.contiguous())
     return F.linear(x, weight, bias)
@@ -138,6 +235,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, backend: str =
     """x [..., in], weight [out, in], bias [out] -> [..., out]."""
     if not is_eager():
         return F.linear(x, weight, bias)
+    if is_int8(weight):
+        return _int8_product(x, weight, bias)
     rows = x.numel() // x.size(-1)
     if not suits_onednn(weight, rows) or under_autocast(x) or choose_backend(backend, x.device) == "reference":
         return F.linear(x, weight, bias)
@@ -186,6 +285,8 @@ def stepwise_linear(
 
     It takes up to `steps` calls. If made under `torch.no_grad()`, it takes any number of calls and of rows.
     """
+    if backend in ("auto", "numba") and kernels_pay(weight):
+        return PackedLinear(weight, bias)
     if not is_eager() or choose_backend(backend, weight.device) == "reference":
         return lambda x: F.linear(x.to(weight.dtype), weight, bias).to(x.dtype)
 
