@@ -12,7 +12,7 @@ import sys
 import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PosixPath
 from typing import Any
 
 from cas_lstm_plugins.errors import UserError
@@ -52,6 +52,40 @@ _BYTE_ORDER_MARKS = {  # UTF-32 first: its little-endian mark begins with UTF-16
 }
 
 
+class InMemory(PosixPath):
+    """A caller's text, which goes wherever a path does. Like a pipe, it exists and is no file. See `in_memory`.
+
+    Attributes:
+        lines: The text in UTF-8, unless it has several columns.
+        table: The same as JSON lines, if it has columns.
+    """
+
+    lines: bytes | None
+    table: bytes | None
+
+    @classmethod
+    def holding(cls, name: str, lines: bytes | None, table: bytes | None = None) -> "InMemory":
+        """Messages call it `<name>`."""
+        path = cls(f"<{name}>")
+        path.lines = lines
+        path.table = table
+        return path
+
+    def exists(self, *, follow_symlinks: bool = True) -> bool:
+        return True
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return False
+
+    def chunks(self, tables: bool) -> Iterator[bytes]:
+        """They begin with a byte-order mark, so that the encoding of the caller's files does not apply."""
+        contents = self.table if tables and self.table is not None else self.lines
+        if contents is None:
+            raise UserError(f"{self} is a table, not running text. Give one column, or name it with --text-column.")
+        yield codecs.BOM_UTF8 + contents[:_CHUNK]
+        yield from (contents[start : start + _CHUNK] for start in range(_CHUNK, len(contents), _CHUNK))
+
+
 def name_of(path: Path) -> str:
     """What messages call a path: "-" is standard input."""
     return "standard input" if path == STDIN else str(path)
@@ -86,6 +120,9 @@ def read_chunks(path: Path, tables: bool = False) -> Iterator[bytes]:
 
     gzip, xz and bzip2 are undone. Containers are refused by name, apart from `BINARY_TABLES` if `tables`.
     """
+    if isinstance(path, InMemory):
+        yield from path.chunks(tables)
+        return
     name = name_of(path)
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
@@ -257,7 +294,10 @@ def read_byte_blocks(path: Path) -> Iterator[list[str]]:
     """`read_blocks` with every byte but LF kept as it is. Those that are not UTF-8 become surrogate escapes."""
     lines_done = 0
     unfinished = b""
-    for chunk in read_chunks(path):
+    head, chunks = peek_chunks(path)
+    if isinstance(path, InMemory):
+        chunks = itertools.chain([head.removeprefix(codecs.BOM_UTF8)], itertools.islice(chunks, 1, None))
+    for chunk in chunks:
         *lines, unfinished = (unfinished + chunk).split(b"\n")
         if len(lines[0] if lines else unfinished) > MAX_LINE_BYTES:
             raise _line_too_long(name_of(path), lines_done + 1)

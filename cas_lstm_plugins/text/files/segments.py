@@ -14,6 +14,7 @@ from cas_lstm_plugins.text.files.reading import (
     BINARY_TABLES,
     NO_BREAK_SPACES,
     STDIN,
+    InMemory,
     composed,
     decode_blocks,
     format_suffix,
@@ -88,7 +89,7 @@ def read_columns(path: Path, layouts: Sequence[TextLayout], encoding: str) -> It
 
 
 def _is_plain(path: Path, layout: TextLayout) -> bool:
-    return layout.plain or format_suffix(path) in _DOCUMENTS
+    return layout.plain or isinstance(path, InMemory) or format_suffix(path) in _DOCUMENTS
 
 
 def refuse_table(head: Sequence[str], path: Path, layout: TextLayout) -> None:
