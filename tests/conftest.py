@@ -11,6 +11,7 @@ from hypothesis import settings
 from cas_lstm_plugins.ops.backends import usable_backends
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.register_profile("fuzz", deadline=None, database=None, max_examples=2000, derandomize=False)
 settings.load_profile("seeded")
 
 

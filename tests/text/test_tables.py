@@ -5,13 +5,12 @@ import csv
 import gzip
 import io
 import json
-import os
 import zipfile
 
 import openpyxl
 import pyarrow
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
@@ -367,8 +366,7 @@ READERS = [
 ]
 
 
-@seed(int(os.environ.get("FUZZ_SEED", 1)))
-@settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 300)), deadline=None, database=None)
+@settings(max_examples=max(300, settings().max_examples))
 @given(data=st.data(), edits=EDITS, member=st.sampled_from(["", "sheet", "workbook", "styles", "sharedStrings"]))
 def test_only_a_user_error_comes_out_of_a_damaged_table(samples, tmp_path_factory, data, edits, member):
     form = data.draw(st.sampled_from(sorted(samples)))
