@@ -1,11 +1,16 @@
-"""What a model computes at each token of a batch: every layer's states, and every stack's actions and readings."""
+"""Recording what a model computes inside: its layers' states, its gates, and its stacks' actions and readings.
+
+`recording` watches a model's own forward pass. `probe` turns that into states by token, for `embed` and `parse`, and
+`casctl inspect` draws from it too.
+"""
 
 import contextlib
 import functools
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -13,12 +18,134 @@ from torch import Tensor, nn
 
 from cas_lstm_plugins.models.cas_lstm import CASLSTMEncoder
 from cas_lstm_plugins.models.classifier import SentenceEncoder
-from cas_lstm_plugins.models.mogrifier import MogrifierDecoder, by_layer
+from cas_lstm_plugins.models.mogrifier import MogrifierDecoder
 from cas_lstm_plugins.models.padded_rnn import reading_order
 from cas_lstm_plugins.models.stack_rnn import StackRNNDecoder
 from cas_lstm_plugins.models.stack_transformer import StackSelfAttention, TransformerDecoder, TransformerEncoder
+from cas_lstm_plugins.nn.multilayer_rnn import MultilayerRNN
+from cas_lstm_plugins.ops import recurrent
+from cas_lstm_plugins.ops.recurrent import LayerWeights, State, reference
 from cas_lstm_plugins.ops.stack import run_stack
 from cas_lstm_plugins.text.vocabularies.subwords import EOS, PAD
+
+# The gates of recurrent layers. The fast back ends never hand them out, so they are computed again.
+
+
+class LayerTrace(NamedTuple):
+    """One layer's gates at each of T steps."""
+
+    output_gate: Tensor  # [T, d]
+    vertical_gate: Tensor | None  # [T, d]; None in a plain layer
+    factors: list[Tensor]  # what each Mogrifier round multiplies by: [T, m] for the input, then [T, d], and so on
+
+
+@torch.no_grad()
+def trace(stack: MultilayerRNN, x: Tensor, states: Sequence[State]) -> list[LayerTrace]:
+    """x [T, m] and each layer's initial (h, c) [1, d] -> each layer's gates. The stack must be in eval mode."""
+    traces = []
+
+    def layer(weights: LayerWeights, x: Tensor, below: Tensor | None, state: State) -> State:
+        h, c = recurrent.scan(x, below, state, weights, [1] * len(x), stack.backend)
+        logits: list[Tensor] = []
+
+        def recording_affine(round_: recurrent.Round, source: Tensor) -> Tensor:
+            logits.append(reference.affine(round_, source))
+            return logits[-1]
+
+        maps = [functools.partial(recording_affine, round_) for round_ in weights.rounds]
+        # With every state known, the reference can take all steps at once, as if they were a batch.
+        h_before = torch.cat([state[0], h[:-1]])
+        c_before = torch.cat([state[1], c[:-1]])
+        gated_x, gated_h = reference.mogrify(x, h_before, maps, weights.variant)
+        gates = reference.gates(gated_x, gated_h, c_before, below, weights)
+        factors = [] if weights.variant == "mlstm" else [2 * torch.sigmoid(logit) for logit in logits]
+        traces.append(LayerTrace(output_gate=gates.o, vertical_gate=gates.g, factors=factors))
+        return h, c
+
+    stack.run_layers(x, states, [functools.partial(layer, weights) for weights in stack.weights()])
+    return traces
+
+
+# The recorder.
+
+
+@dataclass
+class Part:
+    """What one module was given and gave, at each call. A decoder may call it a step at a time."""
+
+    path: str
+    module: Any
+    inputs: list[Tensor] = field(default_factory=list)
+    outputs: list[Any] = field(default_factory=list)  # a stack's are its actions [B, T, ...]
+    states: Sequence[State] = ()  # an RNN's first
+
+    def keep_call(self, module: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> None:
+        self.inputs.append(arguments[0])
+        self.outputs.append(output)
+
+    def keep_rnn_input(self, x: Tensor, states: Sequence[State]) -> None:
+        self.inputs.append(x)
+        self.states = self.states or states
+
+    def keep_rnn_output(self, module: nn.Module, arguments: object, output: tuple[Tensor, list[State]]) -> None:
+        self.outputs.append([h for h, _ in output[1]])
+
+    @property
+    def backwards(self) -> bool:
+        return ".directions.1" in self.path
+
+    @functools.cached_property
+    def layers(self) -> Sequence[LayerTrace]:
+        """An RNN's gates and rounds, in a batch of one."""
+        return trace(self.module, torch.cat(self.inputs), self.states) if self.states else ()
+
+    @property
+    def actions(self) -> Tensor:
+        """A stack's [B, H, T, ...], where H is its number of heads."""
+        return torch.cat(self.outputs, dim=1).unflatten(2, (-1, *self.module.action_shape)).transpose(1, 2)
+
+    @property
+    def heads(self) -> Sequence[Tensor]:
+        """A stack's actions [T, ...] for each head, in a batch of one."""
+        return () if self.states else self.actions[0].unbind()
+
+    @property
+    def steps(self) -> int:
+        """How many tokens it has read, in a batch of one."""
+        return sum(map(len, self.inputs)) if self.states else self.actions.size(2)
+
+    def name(self, has_sides: bool, *suffixes: str) -> str:
+        """Such as "encoder, layer 3"."""
+        words = [self.path.partition(".")[0]] if has_sides else []
+        if self.backwards:
+            words.append("right to left")
+        if layer := re.search(r"layers\.(\d+)", self.path):
+            words.append(f"layer {int(layer[1]) + 1}")
+        return ", ".join([*words, *suffixes])
+
+
+@contextlib.contextmanager
+def recording(model: nn.Module, others: Collection[nn.Module] = ()) -> Iterator[list[Part]]:
+    """A part for each multilayer RNN and each stack, and for the `others`, which fill up while the model runs."""
+    parts = []
+    with torch.no_grad(), contextlib.ExitStack() as undo:
+        for path, module in model.named_modules():
+            part = Part(path, module)
+            if isinstance(module, MultilayerRNN):
+                module.observer = part.keep_rnn_input
+                undo.callback(setattr, module, "observer", None)
+                undo.enter_context(module.register_forward_hook(part.keep_rnn_output))
+            elif hasattr(module, "action_shape") and hasattr(module, "actions"):
+                undo.enter_context(part.module.actions.register_forward_hook(part.keep_call))
+            elif module in others:
+                undo.enter_context(module.register_forward_hook(part.keep_call))
+            else:
+                continue
+            parts.append(part)
+        yield parts
+
+
+# States by token, for each kind of model.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,46 +181,36 @@ def _with_end(tokens: Tensor) -> Tensor:
     return F.pad(tokens, (0, 1), value=PAD).scatter(1, lengths, EOS)
 
 
-def _recurrent_layers(
-    directions: Sequence[Any], x: Tensor, padding: Tensor, states: Tensor | None = None
-) -> list[Tensor]:
-    """x [B, T, m] -> x, and each layer's output with the directions, each a `MultilayerRNN`, side by side.
-
-    `states` [B, L, 2, d] are each layer's first h and c, if those are not zeros.
-    """
-    batch, length = padding.shape
+def _recurrent_layers(reader: nn.Module, tokens: Tensor, **options: object) -> list[Tensor]:
+    """Run `reader` on tokens [B, T] -> its RNN's input, and each layer's output with the directions side by side."""
+    with recording(reader) as directions:
+        reader(tokens, **options)
     by_direction = []
-    for index, rnn in enumerate(directions):
-        order = reading_order(padding, backwards=index == 1)
-        zeros = x.new_zeros(batch, rnn.layers[0].hidden_size)
-        first = [(zeros, zeros)] * len(rnn.layers) if states is None else by_layer(states)
-        _, layers = rnn(x.flatten(0, 1)[order], first, [batch] * length)
-        outputs = [h for h, _ in layers]
-        if rnn.residual:
-            outputs = list(itertools.accumulate(outputs))
-        by_direction.append([rows[order.argsort()].unflatten(0, (batch, length)) for rows in outputs])
-    return [x, *(torch.cat(parts, dim=2) for parts in zip(*by_direction, strict=True))]
+    for part in directions:
+        [embedded], [outputs] = part.inputs, part.outputs
+        if part.module.residual:
+            outputs = itertools.accumulate(outputs)
+        by_token = reading_order(tokens.eq(PAD), part.backwards).argsort()
+        by_direction.append([rows[by_token].unflatten(0, tokens.shape) for rows in (embedded, *outputs)])
+    embeddings, *layers = zip(*by_direction, strict=True)
+    return [embeddings[0], *(torch.cat(layer, dim=2) for layer in layers)]
 
 
 @probe.register
 def _probe_mogrifier(reader: MogrifierDecoder, tokens: Tensor) -> Probe:
-    tokens = _after_start(tokens)
-    states = reader.new_line(len(tokens)).states
-    layers = _recurrent_layers([reader.reader.rnn], reader.reader.embed(tokens), tokens.eq(PAD), states)
+    layers = _recurrent_layers(reader, _after_start(tokens), memory=reader.new_line(len(tokens)))
     return Probe(layers=[layer[:, 1:] for layer in layers], stacks={})
 
 
 @probe.register
 def _probe_cas_encoder(reader: CASLSTMEncoder, tokens: Tensor) -> Probe:
-    tokens = _with_end(tokens)
-    layers = _recurrent_layers(list(reader.rnn.directions), reader.embed_scale * reader.embed(tokens), tokens.eq(PAD))
+    layers = _recurrent_layers(reader, _with_end(tokens), packed=False)
     return Probe(layers=[layer[:, :-1] for layer in layers], stacks={})
 
 
 @probe.register
 def _probe_classifier(reader: SentenceEncoder, tokens: Tensor) -> Probe:
-    embedded = reader.config.embed_scale * reader.embed(tokens)
-    return Probe(layers=_recurrent_layers(list(reader.rnn.directions), embedded, tokens.eq(PAD)), stacks={})
+    return Probe(layers=_recurrent_layers(reader, tokens, packed=False), stacks={})
 
 
 @probe.register
@@ -104,7 +221,7 @@ def _probe_stack_rnn(reader: StackRNNDecoder, tokens: Tensor) -> Probe:
     layers = [symbols[:, 1:], hidden[:, 1:]]
     if reader.config.stack == "none":
         return Probe(layers=layers, stacks={})
-    # The hidden states fix all of the stack's steps, so it can take them again in one go.
+    # Recording would slow its fused loop down. The hidden states fix the stack's steps, so it takes them again at once.
     lead = int(reader.carries_state)
     control = reader.control_input(hidden, symbols)[:, 1 - lead :]
     actions = reader.actions(control).unflatten(2, reader.action_shape)
@@ -120,26 +237,21 @@ def _probe_transformer(reader: TransformerEncoder | TransformerDecoder, tokens: 
     layers = reader.each_layer()
     attentions = {number: layer.self_attn for number, layer in enumerate(layers, 1)}
     stacks = {number: own.stack for number, own in attentions.items() if isinstance(own, StackSelfAttention)}
-    inputs: dict[nn.Module, Tensor] = {}
-    outputs: dict[nn.Module, Tensor] = {}
-
-    def keep(module: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> None:
-        inputs[module] = arguments[0]
-        outputs[module] = output
-
-    projections = [projection for stack in stacks.values() for projection in (stack.actions, stack.output)]
-    with contextlib.ExitStack() as hooks:
-        for module in (*layers, reader.layer_norm, *projections):
-            hooks.enter_context(module.register_forward_hook(keep))
+    with recording(reader, [*layers, reader.layer_norm, *(stack.output for stack in stacks.values())]) as parts:
         reader(tokens)
+    seen = {part.module: part for part in parts}
 
     end = lead + tokens.size(1) - 1
-    traces = {}
-    for number, stack in stacks.items():
-        actions = outputs[stack.actions][:, :end].unflatten(2, (stack.heads, *stack.action_shape)).transpose(1, 2)
-        readings = inputs[stack.output][:, lead:end]
-        traces[number] = StackTrace(actions=actions, readings=readings, lead=lead, bound=stack.bound)
-    states = [*(inputs[layer] for layer in layers), outputs[reader.layer_norm]]
+    traces = {
+        number: StackTrace(
+            actions=seen[stack].actions[:, :, :end],
+            readings=seen[stack.output].inputs[0][:, lead:end],
+            lead=lead,
+            bound=stack.bound,
+        )
+        for number, stack in stacks.items()
+    }
+    states = [*(seen[layer].inputs[0] for layer in layers), seen[reader.layer_norm].outputs[0]]
     return Probe(layers=[state[:, lead:end] for state in states], stacks=traces)
 
 

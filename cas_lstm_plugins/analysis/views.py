@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.nn.tracing import LayerTrace
+from cas_lstm_plugins.analysis.probing import LayerTrace
 from cas_lstm_plugins.ops import nondeterministic_stack, superposition_stack
 from cas_lstm_plugins.ops.stack.viterbi import Move, best_run, expected_actions, from_band
 

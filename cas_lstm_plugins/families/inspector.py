@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from cas_lstm_plugins.analysis import views
-from cas_lstm_plugins.analysis.recording import Part, recording
+from cas_lstm_plugins.analysis.probing import Part, recording
 from cas_lstm_plugins.analysis.views import View
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families import family_of
@@ -109,7 +109,7 @@ class Inspector:
         }
         for part in recorded.parts:
             # The recurrent stack models do not read the start symbol.
-            tokens = tokens_by_module[part.path.partition(".")[0]][-len(part.given) :]
+            tokens = tokens_by_module[part.path.partition(".")[0]][-part.steps :]
             for view in views.recurrent_views(part.layers, part.backwards):
                 yield {"part": recorded.name_of(part), "tokens": tokens} | view
             for head, actions in enumerate(part.heads, 1):

@@ -7,7 +7,7 @@ import torch
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.analysis.parsing import bracket_f1, bracketed, spans_from_actions
-from cas_lstm_plugins.analysis.recording import recording
+from cas_lstm_plugins.analysis.probing import recording
 from cas_lstm_plugins.ops.stack.viterbi import best_run
 from cas_lstm_plugins.text.trees import read_trees
 from cas_lstm_plugins.text.vocabularies.subwords import EOS

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from cas_lstm_plugins.analysis.probing import trace
 from cas_lstm_plugins.nn import MogrifierLSTM
-from cas_lstm_plugins.nn.tracing import trace
 
 
 def traced(rnn, x):
