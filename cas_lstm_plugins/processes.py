@@ -1,9 +1,11 @@
 """Setting up our processes: children that end with their parent and not before it, and a quick start and exit."""
 
 import atexit
+import builtins
 import contextlib
 import ctypes
 import gc
+import importlib
 import multiprocessing
 import os
 import pickle
@@ -12,9 +14,9 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -35,6 +37,59 @@ def collect_garbage_rarely() -> None:
     youngest, middle, _ = gc.get_threshold()
     gc.set_threshold(youngest, middle, 1000)
     atexit.register(gc.freeze)
+
+
+class _Deferred:
+    """Stands for a module, or a name in one, and imports it when it is first called."""
+
+    def __init__(self, module: str, names: tuple[str, ...] = ()) -> None:
+        self._module = module
+        self._names = names
+
+    def __getattr__(self, name: str) -> "_Deferred":
+        if name.startswith("_"):  # `inspect`, `copy` and others probe for special attributes
+            raise AttributeError(name)
+        return _Deferred(self._module, (*self._names, name))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        found: Any = builtins.__import__(self._module, fromlist=self._names[:1])
+        for name in self._names:
+            found = getattr(found, name)
+        return found(*args, **kwargs)
+
+
+def import_quickly(package: str, deferred: Collection[str] = ()) -> None:
+    """Import a large package, which gets what it takes from the `deferred` modules only when it first calls that.
+
+    Only its own `from ... import` statements get stand-ins, and `sys.modules` never holds one.
+    """
+    if package in sys.modules:
+        return
+    stock_import = builtins.__import__
+
+    def import_or_defer(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] | None = (), level: int = 0
+    ) -> Any:
+        if name in deferred and fromlist and (globals or {}).get("__name__", "").startswith(f"{package}."):
+            return _Deferred(name)
+        return stock_import(name, globals, locals, fromlist, level)
+
+    was_collecting = gc.isenabled()
+    gc.disable()  # an import makes many objects and no garbage, and the collector would scan them again and again
+    vars(builtins)["__import__"] = import_or_defer if deferred else stock_import
+    try:
+        importlib.import_module(package)
+    finally:
+        builtins.__import__ = stock_import
+        if was_collecting:
+            gc.enable()
+
+
+def import_nltk() -> None:
+    """Call this before importing from NLTK. Most of its start goes on libraries that its text tools never call."""
+    parts_of_sklearn = ("sklearn", "sklearn.datasets", "sklearn.feature_extraction", "sklearn.preprocessing")
+    import_quickly("nltk", deferred=("scipy", "scipy.stats", "scipy.stats.stats", *parts_of_sklearn))
+    vars(sys.modules["nltk.metrics.scores"])["betai"] = None  # as NLTK would have found: SciPy no longer has it
 
 
 def end_with_parent() -> None:

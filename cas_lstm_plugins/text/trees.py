@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import regex
 
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.processes import import_nltk
 from cas_lstm_plugins.text.files.reading import name_of, read_lines
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ WSJ_TRAINING_TREES = 39_832  # in sections 2 to 21
 MAX_DEPTH = 400  # of brackets; trees are walked by recursion
 Span = tuple[int, int]  # the numbers of the words before a constituent's start and before its end
 
-_SYMBOL = r"[^ \t()]+"  # NLTK's own would end a word at a no-break space, and not at a bracket after a backslash
 _TRACE = "-NONE-"
 _COPYRIGHT_NOTICE = "*x*"
 _ID_COLUMN = re.compile(r"^[^()\t]+\t(?=\()")
@@ -77,13 +77,16 @@ def unescaped(text: str) -> str:
 
 def trees_in(text: str, place: str) -> list[Tree]:
     """The trees in a line. There are none if anything else stands there too, or if the brackets do not match."""
-    from nltk import Tree  # late: it is slow to import
+    import_nltk()
+    from nltk import Tree
 
-    depths = itertools.accumulate(1 if bracket == "(" else -1 for bracket in re.findall("[()]", text))
+    depths = itertools.accumulate((character == "(") - (character == ")") for character in text)
     if text.count("(") > MAX_DEPTH and max(depths) > MAX_DEPTH:
         raise UserError(f"{place}: this tree is more than {MAX_DEPTH} brackets deep. Split its sentence, or remove it.")
+    # NLTK's own pattern is faster, but would end a word at a no-break space, and not at a bracket after a backslash.
+    symbol = None if text.isprintable() and "\\" not in text else r"[^ \t()]+"
     try:
-        trees = Tree.fromstring(f"(line {text})", node_pattern=_SYMBOL, leaf_pattern=_SYMBOL)
+        trees = Tree.fromstring(f"(line {text})", node_pattern=symbol, leaf_pattern=symbol)
     except ValueError:
         return []
     return list(trees) if all(isinstance(tree, Tree) for tree in trees) else []
@@ -99,13 +102,13 @@ def leaves_and_nodes(tree: Tree) -> tuple[list[str], list[Node]]:
     nodes = []
 
     def visit(node: Tree) -> None:
-        start = len(leaves)
+        start, label = len(leaves), node.label()
         for child in node:
             if not isinstance(child, str):
                 visit(child)
-            elif node.label() != _TRACE:
+            elif label != _TRACE:
                 leaves.append(child)
-        nodes.append(Node(node.label(), start, len(leaves), node))
+        nodes.append(Node(label, start, len(leaves), node))
 
     visit(tree)
     return leaves, nodes

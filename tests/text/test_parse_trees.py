@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -89,3 +92,15 @@ def test_any_text_gives_a_sentiment_tree_or_is_refused(text):
         assert str(error).startswith("here: ")
         return
     assert len(found) == text.count("(") and all(phrase in found[-1][0] for phrase, _ in found)
+
+
+def test_nltk_starts_without_the_libraries_that_it_seldom_calls_and_can_still_call_them(pytestconfig):
+    script = """
+import sys
+from cas_lstm_plugins.text.trees import trees_in
+assert trees_in("(S (N it))", "here")[0].leaves() == ["it"]
+assert not {"sklearn", "scipy.stats"} & set(sys.modules)
+from nltk.metrics import BigramAssocMeasures
+assert 0 < BigramAssocMeasures.fisher(2, (4, 4), 20) < 1
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=pytestconfig.rootpath, check=True)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import regex
 
 from cas_lstm_plugins.errors import unknown_choice
+from cas_lstm_plugins.processes import import_nltk
 from cas_lstm_plugins.text.scripts import UNSPACED_LETTER, ScriptCounts, script_sample
 from cas_lstm_plugins.text.sentences.casing import fold_case
 from cas_lstm_plugins.text.sentences.splitting import split_sentences
@@ -39,7 +40,8 @@ _MIXED_SHARE = 0.02  # of the lines have something that NLTK leaves uncut
 @functools.cache
 def _nltk_tokenizers() -> tuple[Callable[[str], list[str]], Callable[[str], list[str]]]:
     """For the words of a sentence, and for the sentences of a text under rules 1."""
-    from nltk.tokenize import NLTKWordTokenizer, PunktSentenceTokenizer  # late: it is slow to import
+    import_nltk()
+    from nltk.tokenize import NLTKWordTokenizer, PunktSentenceTokenizer
 
     return NLTKWordTokenizer().tokenize, PunktSentenceTokenizer().tokenize
 
