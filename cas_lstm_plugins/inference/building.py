@@ -77,7 +77,7 @@ def _build_model(folder: ModelFolder, device: torch.device, length_limit: int | 
     model.to(device).eval()
     decoder = getattr(model, "decoder", None)
     if isinstance(decoder, StreamDecoder) and is_trained_on_a_stream(folder.manifest.arch, folder.stock_task):
-        decoder.find_line_start()
+        decoder.starts_warm = True
     return model
 
 

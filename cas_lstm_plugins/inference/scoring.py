@@ -43,7 +43,7 @@ def _pick(model: Any, previous: Tensor, target: Tensor, memory: Memory | None, t
 
 def warm_start(models: Sequence[Any]) -> bool | None:
     """For the field of that name in a result."""
-    return any(carries_state(model) and model.decoder.line_start is not None for model in models) or None
+    return any(carries_state(model) and model.decoder.starts_warm for model in models) or None
 
 
 class TokenScorer:

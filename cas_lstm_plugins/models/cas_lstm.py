@@ -4,25 +4,36 @@ The cell itself is in `nn/cas_lstm.py`.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.models.base import DataShape, Decoder, DecoderState, Encoded, EncoderDecoder, Stepper
+from cas_lstm_plugins.models.base import (
+    DataShape,
+    Decoder,
+    DecoderState,
+    Encoded,
+    EncoderDecoder,
+    Stepper,
+    with_packed_weights,
+)
 from cas_lstm_plugins.models.config import RecurrentConfig, option
-from cas_lstm_plugins.models.padded_rnn import run_padded
+from cas_lstm_plugins.models.padded_rnn import run_padded, with_packed_layers
 from cas_lstm_plugins.nn.layer import RecurrentLayer
-from cas_lstm_plugins.nn.multilayer_rnn import CELLS, MultilayerRNN
+from cas_lstm_plugins.nn.multilayer_rnn import CELLS, MultilayerRNN, RunLayers, select_rows
 from cas_lstm_plugins.nn.stacked_lstm import StackedLSTM
 from cas_lstm_plugins.ops.dropout import dropout
-from cas_lstm_plugins.ops.linear import linear, stepwise_linear
+from cas_lstm_plugins.ops.linear import PackedLinear, kernels_pay, linear, stepwise_linear
 from cas_lstm_plugins.ops.precision import upcast
 from cas_lstm_plugins.ops.recurrent import State
 from cas_lstm_plugins.text.vocabularies.subwords import PAD
+
+_MOST_IN_A_TABLE = 1 << 25  # numbers; a larger one would cost more memory than it saves time
 
 
 @dataclass
@@ -195,7 +206,17 @@ class CASLSTMDecoder(Decoder):
 
     def stepper(self, rows: int) -> Stepper:
         output = stepwise_linear(self.output_weight, self.output_bias, steps=1, rows=rows)
-        return Stepper(self._starter(1, rows), lambda features: output(self._output_vectors(features)))
+        twin = with_packed_weights(self, rows)
+        start = _FusedDecoder(twin, rows).start if kernels_pay(self.output_weight) else self._starter(1, rows)
+        return Stepper(start, lambda features: output(twin._output_vectors(features)))
+
+    def first_states(self, source: Encoded) -> tuple[list[State], Tensor]:
+        """Each layer's first (h, c), and the zeros [B, d] that stand for the output before the first."""
+        assert source.final is not None
+        zeros = upcast(source.final.new_zeros(len(source.final), len(self.rnn.layers), self.hidden_size))
+        hidden = zeros if self.from_hidden is None else upcast(self.from_hidden(source.final[:, :, 0]))
+        cells = zeros if self.from_cells is None else upcast(self.from_cells(source.final[:, :, 1]))
+        return list(zip(hidden.unbind(1), cells.unbind(1), strict=True)), zeros[:, 0]
 
 
 class _DecoderState(DecoderState):
@@ -204,20 +225,16 @@ class _DecoderState(DecoderState):
     def __init__(
         self,
         decoder: CASLSTMDecoder,
-        run_layers: Callable[[Tensor, Sequence[State]], tuple[Tensor, list[State]]],
+        run_layers: RunLayers,
         project: Callable[[Tensor], Tensor],
         batch: int,
         source: Encoded | None,
     ) -> None:
-        assert source is not None and source.final is not None
+        assert source is not None
         self._decoder = decoder
         self._run_layers = run_layers
         self._project = project
-        zeros = upcast(source.final.new_zeros(batch, len(decoder.rnn.layers), decoder.hidden_size))
-        hidden = zeros if decoder.from_hidden is None else upcast(decoder.from_hidden(source.final[:, :, 0]))
-        cells = zeros if decoder.from_cells is None else upcast(decoder.from_cells(source.final[:, :, 1]))
-        self._layers = list(zip(hidden.unbind(1), cells.unbind(1), strict=True))
-        self._feed = zeros[:, 0]
+        self._layers, self._feed = decoder.first_states(source)
         self._keys, self._values = decoder.attention.keys_and_values(source.states)
         self._padding = source.padding[:, None]
 
@@ -242,13 +259,85 @@ class _DecoderState(DecoderState):
         return output
 
     def reorder(self, rows: Tensor) -> None:
-        self._layers = [(h.index_select(0, rows), c.index_select(0, rows)) for h, c in self._layers]
+        self._layers = select_rows(self._layers, rows)
         self._feed = self._feed.index_select(0, rows)
 
     def keep_sources(self, sentences: Tensor) -> None:
         self._keys = self._keys.index_select(0, sentences)
         self._values = self._values.index_select(0, sentences)
         self._padding = self._padding.index_select(0, sentences)
+
+
+class _EmbeddingTable:
+    """Each symbol's embedding times its weights in the first layer. A row is made when its symbol first comes."""
+
+    def __init__(self, decoder: CASLSTMDecoder, weight: Tensor) -> None:
+        self._embed = decoder.embedded
+        self._product = PackedLinear(weight.t(), int8=False)
+        self._rows = np.empty((decoder.embed.num_embeddings, weight.size(1)), np.float32)
+        self._is_made = np.zeros(len(self._rows), np.bool_)
+
+    def __call__(self, tokens: Tensor) -> Tensor:
+        """tokens [N] -> [N, 4d]."""
+        symbols = tokens.numpy()
+        new = symbols[~self._is_made[symbols]]
+        if len(new):
+            self._rows[new] = self._product(self._embed(torch.from_numpy(new))).numpy()
+            self._is_made[new] = True
+        return torch.from_numpy(self._rows[symbols])
+
+
+class _FusedDecoder:
+    """A decoder's weights, packed for `_FusedState`."""
+
+    def __init__(self, decoder: CASLSTMDecoder, rows: int) -> None:
+        symbols, width = decoder.embed.weight.shape
+        first = decoder.rnn.weights()[0]
+        has_table = not first.rounds and symbols * len(first.bias) <= _MOST_IN_A_TABLE  # rounds change the embedding
+        self.decoder = decoder
+        self.table = _EmbeddingTable(decoder, first.input[:width]) if has_table else None
+        self.run_layers = decoder.rnn.decoding_stepper(rows, skipped=width if has_table else 0)
+        self.remember = PackedLinear(decoder.attention.source_weight)
+        self.project = PackedLinear(decoder.attention.hidden_weight)
+
+    def start(self, batch: int, source: Encoded | None) -> DecoderState:
+        assert source is not None
+        return _FusedState(self, source)
+
+
+class _FusedState(DecoderState):
+    """`_DecoderState` on the CPU's kernels. The sources stay where they are when sentences end."""
+
+    def __init__(self, fused: _FusedDecoder, source: Encoded) -> None:
+        from cas_lstm_plugins.ops.recurrent.packed import attend  # Numba is optional, and slow to import
+
+        self._attend = attend
+        self._fused = fused
+        self._layers, self._feed = fused.decoder.first_states(source)
+        self._memory = fused.remember(source.states).numpy()
+        self._padding = source.padding.contiguous().numpy()
+        self._sentences = np.arange(len(self._memory))
+
+    def step(self, tokens: Tensor) -> Tensor:
+        fused = self._fused
+        if fused.table is None:
+            x = torch.cat([fused.decoder.embedded(tokens), self._feed], dim=1)
+            h, self._layers = fused.run_layers(x, self._layers)
+        else:
+            h, self._layers = fused.run_layers(self._feed, self._layers, fused.table(tokens))
+        output = fused.project.multiply(h.numpy())
+        weights = np.empty((len(output), self._padding.shape[1]), np.float32)
+        self._attend(h.numpy(), self._memory, self._padding, self._sentences, output, weights)
+        self.attention = torch.from_numpy(weights)
+        self._feed = torch.from_numpy(output)
+        return self._feed
+
+    def reorder(self, rows: Tensor) -> None:
+        self._layers = select_rows(self._layers, rows)
+        self._feed = self._feed.index_select(0, rows)
+
+    def keep_sources(self, sentences: Tensor) -> None:
+        self._sentences = self._sentences[sentences.numpy()]
 
 
 def _embedding(symbols: int, width: int, bound: float) -> nn.Embedding:
@@ -288,3 +377,6 @@ class CASLSTMTranslator(EncoderDecoder):
         self.decoder = CASLSTMDecoder(config, target_embed)
         if config.recurrent_init == "uniform":
             _initialise_uniformly(self)
+
+    def packed_encoder(self) -> Callable[[Tensor], Encoded]:
+        return with_packed_layers(self.encoder)

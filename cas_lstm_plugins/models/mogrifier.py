@@ -14,8 +14,9 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.base import DataShape, DecoderOnly, DecoderState, Encoded, EncoderDecoder, Stepper
 from cas_lstm_plugins.models.budget import widest_within
 from cas_lstm_plugins.models.config import LanguageModelConfig, RecurrentConfig, option
+from cas_lstm_plugins.models.padded_rnn import with_packed_layers
 from cas_lstm_plugins.models.streaming import Memory, StreamDecoder, StreamState
-from cas_lstm_plugins.nn.multilayer_rnn import CELLS, MultilayerRNN
+from cas_lstm_plugins.nn.multilayer_rnn import CELLS, MultilayerRNN, RunLayers, select_rows
 from cas_lstm_plugins.nn.softmaxes import Softmaxes
 from cas_lstm_plugins.ops.dropout import dropout
 from cas_lstm_plugins.ops.precision import upcast
@@ -194,29 +195,29 @@ class MogrifierDecoder(StreamDecoder):
         return self.softmaxes(features, temperature)
 
     def stepper(self, rows: int) -> Stepper:
-        run_layers = self.reader.rnn.stepper(1, rows)
+        run_layers = self.reader.rnn.decoding_stepper(rows)
 
         def start(batch: int, source: Encoded | None) -> DecoderState:
             return _DecoderState(self.reader, run_layers, by_layer(self._first_states(batch, source)))
 
-        return Stepper(start, self.logits)
+        return Stepper(start, self.softmaxes.stepper(rows, self.temperature))
 
 
 @dataclass
 class _DecoderState(StreamState):
     reader: Reader
-    run_layers: Callable[[Tensor, Sequence[State]], tuple[Tensor, list[State]]]
+    run_layers: RunLayers
     layers: list[State]
 
     def step(self, tokens: Tensor) -> Tensor:
         _, self.layers = self.run_layers(self.reader.embedded(tokens), self.layers)
         return _sum_of_outputs(self.layers)
 
-    def save(self) -> Tensor:
+    def recurrent_states(self) -> Tensor:
         return _stacked_states(self.layers, slice(None))
 
     def reorder(self, rows: Tensor) -> None:
-        self.layers = [(h.index_select(0, rows), c.index_select(0, rows)) for h, c in self.layers]
+        self.layers = select_rows(self.layers, rows)
 
 
 class MogrifierEncoder(nn.Module):
@@ -267,3 +268,6 @@ class MogrifierSeq2Seq(EncoderDecoder):
         width = config.width(parameters)
         self.encoder = MogrifierEncoder(config, source_symbols, width)
         self.decoder = MogrifierDecoder(config, data.symbols, width)
+
+    def packed_encoder(self) -> Callable[[Tensor], Encoded]:
+        return with_packed_layers(self.encoder)

@@ -1,15 +1,19 @@
-"""Running a recurrent stack over a padded batch without packing it.
+"""Running a recurrent stack over a padded batch without packing it; and packing an encoder's weights for inference.
 
 Packing needs the lengths on the host, which a CUDA graph cannot wait for. Here every row takes every step instead, with
 its real tokens first, so that the steps of padding come too late to change a result.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from cas_lstm_plugins.models.base import with_packed_weights
+from cas_lstm_plugins.nn.multilayer_rnn import MultilayerRNN
 from cas_lstm_plugins.nn.stacked_lstm import StackedLSTM
+
+_Module = TypeVar("_Module", bound=nn.Module)
 
 
 class PaddedOutput(NamedTuple):
@@ -18,6 +22,15 @@ class PaddedOutput(NamedTuple):
     outputs: Tensor  # [B, T, e], at the positions of their tokens; arbitrary at padding
     hidden: Tensor  # [B, L, e], after each direction's last real token
     cells: Tensor  # [B, L, e]
+
+
+def with_packed_layers(encoder: _Module) -> _Module:
+    """A twin for inference. It shares the encoder's weights, and its recurrent layers have packed theirs."""
+    twin = with_packed_weights(encoder, rows=1)
+    for module in twin.modules():
+        if isinstance(module, MultilayerRNN):
+            module.pack()
+    return twin
 
 
 def reading_order(padding: Tensor, backwards: bool) -> Tensor:

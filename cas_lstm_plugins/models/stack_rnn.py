@@ -1,9 +1,9 @@
 """The paper's recurrent baselines: a one-layer LSTM on one-hot inputs, alone or driving a stack."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -13,18 +13,17 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.base import DataShape, DecoderOnly, Encoded, Stepper
 from cas_lstm_plugins.models.config import LanguageModelConfig, StackConfig, option
 from cas_lstm_plugins.models.streaming import Memory, StreamDecoder, StreamState
-from cas_lstm_plugins.nn.multilayer_rnn import MultilayerRNN
+from cas_lstm_plugins.nn.multilayer_rnn import MultilayerRNN, RunLayers
 from cas_lstm_plugins.ops.backends import choose_backend
+from cas_lstm_plugins.ops.linear import kernels_pay, stepwise_linear
 from cas_lstm_plugins.ops.modes import is_eager
 from cas_lstm_plugins.ops.precision import product_dtype, upcast
-from cas_lstm_plugins.ops.recurrent import State
 from cas_lstm_plugins.ops.stack import StackState, action_shape, guard
+from cas_lstm_plugins.ops.stack.api import empty_stacks
 from cas_lstm_plugins.text.vocabularies.subwords import SPECIALS
 
 if TYPE_CHECKING:
     from cas_lstm_plugins.ops.stack.stack_rnn import Scan
-
-_RunLSTM = Callable[[Tensor, Sequence[State]], tuple[Tensor, list[State]]]
 
 _VALUE_DIM = 5
 _GATES = 4
@@ -157,9 +156,11 @@ class StackRNNDecoder(StreamDecoder):
         """[...] -> [..., V]. `F.one_hot` would wait for a GPU."""
         return upcast((tokens[..., None] == torch.arange(self.symbols, device=tokens.device)).to(self.output.weight))
 
-    def _first_state(self, batch: int, run_lstm: _RunLSTM | None, memory: Memory | None = None) -> "_DecoderState":
-        saved = (memory or self.new_line(batch)).states if self.carries_state else None
-        return _DecoderState(self, run_lstm, batch, saved)
+    def _first_state(self, batch: int, run_lstm: RunLayers | None, memory: Memory | None = None) -> "_DecoderState":
+        return _DecoderState(self, run_lstm, batch, self._saved(batch, memory))
+
+    def _saved(self, batch: int, memory: Memory | None = None) -> Tensor | None:
+        return (memory or self.new_line(batch)).states if self.carries_state else None
 
     def forward(self, tokens: Tensor, source: Encoded | None = None, memory: Memory | None = None) -> Tensor:
         """tokens [B, n] -> hidden states [B, n, d]. Any shortcut follows the d units.
@@ -180,8 +181,30 @@ class StackRNNDecoder(StreamDecoder):
         return hidden
 
     def stepper(self, rows: int) -> Stepper:
-        run_lstm = self.lstm.stepper(1, rows)
-        return Stepper(lambda batch, source: self._first_state(batch, run_lstm), self.logits)
+        packed = _PackedWeights(
+            run_lstm=self.lstm.decoding_stepper(rows, skipped=self.symbols),
+            gates_by_symbol=self.lstm.weights()[0].input[: self.symbols],
+            fused=kernels_pay(self.output.weight),
+        )
+        if self.config.stack != "none":
+            from_hidden, by_symbol = self._control_weights()
+            bias = torch.cat([self.actions.bias, self.values.bias])
+            control = stepwise_linear(from_hidden.t(), bias, steps=1, rows=rows)
+            packed = packed._replace(control=control, control_by_symbol=by_symbol)
+        output = stepwise_linear(self.output.weight, self.output.bias + self.excluded, steps=1, rows=rows)
+        return Stepper(
+            start=lambda batch, source: _DecodingState(self, packed, batch, self._saved(batch)),
+            logits=lambda features: output(features) * self.temperature,
+        )
+
+    def _control_weights(self) -> tuple[Tensor, Tensor | None]:
+        """For the stack's actions and then its values: the weights on h [d, ...], and any shortcut's term [V, ...]."""
+        units = self.config.hidden_size
+        control = torch.cat([self.actions.weight, self.values.weight]).t()
+        if not self._gain:
+            return control[:units], None
+        centred = control[units:] - self.mean_symbol @ control[units:]
+        return control[:units], self._gain * centred
 
     def _can_fuse(self, tokens: Tensor) -> bool:
         if self.config.stack == "none" or self.bound is not None or tokens.device.type != "cpu" or not is_eager():
@@ -200,16 +223,14 @@ class StackRNNDecoder(StreamDecoder):
 
         [lstm] = self.lstm.weights()
         from_symbol, from_reading = lstm.input.split([self.symbols, self.reading_size])
-        units = self.config.hidden_size
-        control = torch.cat([self.actions.weight, self.values.weight]).t()
+        control, control_by_symbol = self._control_weights()
         control_inputs = torch.cat([self.actions.bias, self.values.bias]).expand(*tokens.shape, -1)
-        if self._gain:
-            centred = control[units:] - self.mean_symbol @ control[units:]
-            control_inputs = control_inputs + F.embedding(tokens, self._gain * centred)
+        if control_by_symbol is not None:
+            control_inputs = control_inputs + F.embedding(tokens, control_by_symbol)
         gate_inputs = F.embedding(tokens, from_symbol) + lstm.bias
         weights = stack_rnn.ControllerWeights(
             recurrent=torch.cat([from_reading, lstm.hidden]),
-            control=control[:units],
+            control=control,
             bottom=torch.zeros_like(self.values.bias) if self.bottom is None else self.bottom.sigmoid(),
         )
         return stack_rnn.scan(gate_inputs, control_inputs, weights, self.action_shape)
@@ -226,9 +247,8 @@ class StackRNNDecoder(StreamDecoder):
         assert memory.states is not None
         return memory.states.new_zeros(batch, memory.states.size(1))
 
-    def without_stack(self, states: Tensor) -> Tensor:
-        h_and_c = states[:, : 2 * self.config.hidden_size]
-        return F.pad(h_and_c, (0, states.size(1) - h_and_c.size(1)))
+    def with_empty_stack(self, states: Tensor) -> Tensor:
+        return F.pad(states, (0, self.zero_states(1).size(1) - states.size(1)))
 
     def values_per_token(self) -> int:
         column = (self.bound or 0) * self.action_shape[:-1].numel() ** 2
@@ -241,7 +261,7 @@ class StackRNNDecoder(StreamDecoder):
 class _DecoderState(StreamState):
     """The LSTM's state, the stack, and its last reading. Training goes through here too, unless it can be fused."""
 
-    def __init__(self, decoder: StackRNNDecoder, run_lstm: _RunLSTM | None, batch: int, saved: Tensor | None) -> None:
+    def __init__(self, decoder: StackRNNDecoder, run_lstm: RunLayers | None, batch: int, saved: Tensor | None) -> None:
         self._decoder = decoder
         self._run_lstm = run_lstm  # `read_all` needs none
         self._skips_next = not decoder.carries_state  # the start symbol
@@ -256,6 +276,7 @@ class _DecoderState(StreamState):
             h, c, last_reading = (part.to(h.dtype).contiguous() for part in saved[:, : sum(sizes)].split(sizes, 1))
             is_under_way = (saved_stack[:, :1] == 1).any(1, keepdim=True)
             reading = torch.where(is_under_way, last_reading, reading)
+        self._bottom = bottom
         self._lstm = h, c
         self._reading = reading  # [N, readings * m]; no columns if there is no stack
         has_stack = decoder.config.stack != "none"
@@ -265,12 +286,13 @@ class _DecoderState(StreamState):
         if self._skips_next:
             self._skips_next = False
         else:
-            self._read(self._decoder.one_hot(tokens))
+            self._read(tokens)
         return self._decoder.with_shortcut(self._lstm[0], self._reading)
 
-    def _read(self, symbols: Tensor) -> None:
+    def _read(self, tokens: Tensor) -> None:
         assert self._run_lstm is not None
         decoder = self._decoder
+        symbols = decoder.one_hot(tokens)
         h, [self._lstm] = self._run_lstm(torch.cat([symbols, self._reading], dim=1), [self._lstm])
         if self._stack is None:
             return
@@ -295,7 +317,11 @@ class _DecoderState(StreamState):
             hidden = torch.cat([hidden, output])
         return hidden.unflatten(0, (-1, batch)).transpose(0, 1)
 
+    def recurrent_states(self) -> Tensor:
+        return torch.cat(self._lstm, dim=1).double()
+
     def save(self) -> Tensor:
+        """The states [N, ...] as `Memory` holds them."""
         parts = [*self._lstm, self._reading, *([] if self._stack is None else [self._stack.save()])]
         return torch.cat([part.detach().double() for part in parts], dim=1)
 
@@ -305,6 +331,50 @@ class _DecoderState(StreamState):
         self._reading = self._reading[rows]
         if self._stack is not None:
             self._stack.reorder(rows)
+
+
+class _PackedWeights(NamedTuple):
+    """What a `_DecodingState` multiplies by. A product with a one-hot symbol is a row of a table."""
+
+    run_lstm: RunLayers
+    gates_by_symbol: Tensor  # [V, 4d]
+    fused: bool  # whether the stack's step is one kernel
+    control: Callable[[Tensor], Tensor] | None = None  # h -> the actions and then the values; None with no stack
+    control_by_symbol: Tensor | None = None
+
+
+class _DecodingState(_DecoderState):
+    """The same steps with no gradient, for lines that start with an empty stack."""
+
+    def __init__(self, decoder: StackRNNDecoder, packed: _PackedWeights, batch: int, saved: Tensor | None) -> None:
+        super().__init__(decoder, None, batch, saved)
+        self._packed = packed
+        if packed.control is not None:
+            width = decoder.values.out_features
+            self._stacks = empty_stacks(
+                batch, decoder.action_shape, width, self._bottom, decoder.bound, backend="auto", fused=packed.fused
+            )
+        self._stack = None
+
+    def _read(self, tokens: Tensor) -> None:
+        packed = self._packed
+        shape = self._decoder.action_shape
+        known = packed.gates_by_symbol.detach().index_select(0, tokens)
+        h, [self._lstm] = packed.run_lstm(self._reading, [self._lstm], known)
+        if packed.control is None:
+            return
+        control = packed.control(h)
+        if packed.control_by_symbol is not None:
+            control += packed.control_by_symbol.index_select(0, tokens)
+        actions = control[:, : shape.numel()].unflatten(1, shape)
+        if self._bottom is None:
+            actions = actions.softmax(1)
+        self._reading = self._stacks.step(actions, control[:, shape.numel() :].sigmoid()).flatten(1)
+
+    def reorder(self, rows: Tensor) -> None:
+        super().reorder(rows)
+        if self._packed.control is not None:
+            self._stacks.reorder(rows)
 
 
 class StackRNN(DecoderOnly):

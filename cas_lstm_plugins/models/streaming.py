@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from cas_lstm_plugins.corpora.streams import Streams
 from cas_lstm_plugins.models.base import Decoder, DecoderOnly, DecoderState, Encoded
+from cas_lstm_plugins.ops.backends import without_compiling
+from cas_lstm_plugins.ops.precision import no_autocast
 from cas_lstm_plugins.text.vocabularies.subwords import EOS, PAD
 
 Windows = Iterable[tuple[Tensor, Tensor]]  # inputs and targets [B, T]
@@ -34,8 +36,8 @@ class StreamState(DecoderState):
     """What the `Stepper` of a `StreamDecoder` starts."""
 
     @abstractmethod
-    def save(self) -> Tensor:
-        """The states [N, ...] as `Memory` holds them."""
+    def recurrent_states(self) -> Tensor:
+        """The states [N, ...] as `Memory` holds them, but for any stack and its reading."""
 
 
 class StreamDecoder(Decoder):
@@ -43,11 +45,12 @@ class StreamDecoder(Decoder):
 
     carries_state = True  # False if this model's options rule that out
     temperature: Tensor  # multiplies the logits, outside training
-    line_start: Tensor | None  # the states [1, ...] from which a line on its own is read; None is zeros
+    starts_warm = False  # whether a line on its own is read from the mean state at a line's end, or else from zeros
+    _line_start: Tensor | None  # that state [1, ...], once a line has needed it
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("line_start", None, persistent=False)
+        self.register_buffer("_line_start", None, persistent=False)
 
     @abstractmethod
     def forward(self, tokens: Tensor, source: Encoded | None = None, memory: Memory | None = None) -> Tensor:
@@ -59,15 +62,22 @@ class StreamDecoder(Decoder):
 
     def new_line(self, batch: int) -> Memory:
         """The memory with which lines start on their own. A call that is given no memory uses this."""
-        return Memory(None if self.line_start is None else self.line_start.repeat_interleave(batch, dim=0))
+        if not self.starts_warm:
+            return Memory()
+        if self._line_start is None:
+            # On a copy and on the portable back end, so that precision, dropout, hooks and earlier work cannot sway it.
+            with torch.inference_mode(False), torch.no_grad(), no_autocast(self.temperature), without_compiling():
+                writer = copy.deepcopy(self).eval()
+                writer.starts_warm = False
+                self._line_start = self.with_empty_stack(writer._mean_state_at_line_end())
+        return Memory(self._line_start.repeat_interleave(batch, dim=0))
 
-    def without_stack(self, states: Tensor) -> Tensor:
-        """states [B, ...] with any stack emptied, since stacks have no mean."""
+    def with_empty_stack(self, states: Tensor) -> Tensor:
+        """What `StreamState.recurrent_states` gave -> states as `Memory` holds them. Stacks have no mean."""
         return states
 
-    @torch.no_grad()
-    def find_line_start(self) -> None:
-        """For a model that was trained on a stream: set `line_start` to its mean state where a line ends.
+    def _mean_state_at_line_end(self) -> Tensor:
+        """[1, ...], for a model that was trained on a stream.
 
         Such a model has seldom seen the zero state, from which a first word costs it bits too many. A stored model
         has no training text, so it writes some, from a fixed seed. Each state counts by the probability that the line
@@ -75,7 +85,6 @@ class StreamDecoder(Decoder):
         """
         generator = torch.Generator().manual_seed(0)
         device = self.temperature.device
-        self.line_start = None
         stepper = self.stepper(_SAMPLED_STREAMS)
         state = stepper.start(_SAMPLED_STREAMS, None)
         assert isinstance(state, StreamState)
@@ -84,11 +93,11 @@ class StreamDecoder(Decoder):
         end_log_probs = []
         for _ in range(_SAMPLED_STEPS):
             log_probs = stepper.logits(state.step(tokens.to(device))).float().log_softmax(1)
-            states.append(self.without_stack(state.save()))
+            states.append(state.recurrent_states())
             end_log_probs.append(log_probs[:, EOS].clone())  # a view would keep the whole distribution
             tokens = torch.multinomial(log_probs.exp().cpu(), 1, generator=generator)[:, 0]  # alike on every device
         shares = torch.cat(end_log_probs).softmax(0).to(states[0].dtype)
-        self.line_start = torch.tensordot(shares, torch.cat(states), dims=1)[None]
+        return torch.tensordot(shares, torch.cat(states), dims=1)[None]
 
     @abstractmethod
     def values_per_token(self) -> int:

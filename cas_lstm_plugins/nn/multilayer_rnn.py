@@ -1,8 +1,9 @@
 """Recurrent layers on top of each other, reading in one direction."""
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -12,17 +13,31 @@ from cas_lstm_plugins.nn.layer import LAMBDA_NAMES, NO_ROUNDS, Mogrification, Re
 from cas_lstm_plugins.ops import recurrent
 from cas_lstm_plugins.ops.backends import BACKENDS
 from cas_lstm_plugins.ops.dropout import dropout
-from cas_lstm_plugins.ops.packing import BatchSizes
+from cas_lstm_plugins.ops.linear import is_int8, kernels_pay
+from cas_lstm_plugins.ops.modes import is_eager
+from cas_lstm_plugins.ops.packing import BatchSizes, batch_size_list
 from cas_lstm_plugins.ops.precision import upcast
 from cas_lstm_plugins.ops.recurrent import State
 
+if TYPE_CHECKING:
+    from cas_lstm_plugins.ops.recurrent.packed import PackedLayer
+
 CELLS = ("lstm", "cas")
+Layer = Callable[[Tensor, Tensor | None, State], State]  # x, the cells below and (h, c) -> the new (h, c)
+RunLayers = Callable[..., tuple[Tensor, list[State]]]  # what `MultilayerRNN.stepper` gives
+# Beside the modules and not in them, so that a copy or a pickle of a model has only its weights.
+_packed: "weakref.WeakKeyDictionary[MultilayerRNN, list[PackedLayer]]" = weakref.WeakKeyDictionary()
 
 
 def check_probability(name: str, rate: float) -> None:
     """Raise `UserError` unless the argument called `name` is from 0 to 1."""
     if not 0 <= rate <= 1:
         raise UserError(f"{name} is {rate}; it must be a probability from 0 to 1.")
+
+
+def select_rows(states: Sequence[State], rows: Tensor) -> list[State]:
+    """Each layer's (h, c), with row i taken from the old row rows[i]."""
+    return [(h.index_select(0, rows), c.index_select(0, rows)) for h, c in states]
 
 
 class MultilayerRNN(nn.Module):
@@ -75,9 +90,7 @@ class MultilayerRNN(nn.Module):
         """Each layer's parameters in the form that the operators take, from the bottom up."""
         return [layer.weights() for layer in self.layers if isinstance(layer, RecurrentLayer)]
 
-    def run_layers(
-        self, x: Tensor, states: Sequence[State], layers: Sequence[recurrent.Step]
-    ) -> tuple[Tensor, list[State]]:
+    def run_layers(self, x: Tensor, states: Sequence[State], layers: Sequence[Layer]) -> tuple[Tensor, list[State]]:
         """Pass x up through `layers`, with dropout and residuals: the same for a whole sequence as for one step."""
         if self.observer:
             self.observer(x, states)
@@ -103,6 +116,9 @@ class MultilayerRNN(nn.Module):
         Returns:
             The output [N, d], and each layer's (h, c), each [N, d].
         """
+        if packed := self._packed_layers():
+            sizes = batch_size_list(batch_sizes, rows=len(x), batch=len(states[0][0]))
+            return self.run_layers(x, states, [functools.partial(layer.scan, batch_sizes=sizes) for layer in packed])
         layer_weights = self.weights()
         cell_aware = layer_weights[-1].mix is not None  # then each layer reads every cell of the one below
         layers = [
@@ -118,10 +134,48 @@ class MultilayerRNN(nn.Module):
         ]
         return self.run_layers(x, states, layers)
 
-    def stepper(self, steps: int, rows: int) -> Callable[[Tensor, Sequence[State]], tuple[Tensor, list[State]]]:
-        """`forward` for one step at a time, with N = B = `rows`, good for `steps` calls. No state dropout."""
+    def stepper(self, steps: int, rows: int) -> RunLayers:
+        """`forward(x, states)` a step at a time, with N = B = `rows`, good for `steps` calls. No state dropout."""
         layers = [recurrent.stepper(weights, steps, rows, self.backend) for weights in self.weights()]
         return lambda x, states: self.run_layers(x, states, layers)
+
+    def decoding_stepper(self, rows: int, skipped: int = 0) -> RunLayers:
+        """`stepper` for any number of steps and rows. Make it and use it under `torch.no_grad()`.
+
+        A first layer with no rounds can leave out its first `skipped` inputs. Their product with its weights then
+        comes as a third argument [N, 4d], which a decoder may look up by the token.
+        """
+        bottom, *upper = self.weights()
+        weights = [bottom._replace(input=bottom.input[skipped:]), *upper]
+        steps: list[recurrent.Step]
+        if self._suits_kernels():
+            from cas_lstm_plugins.ops.recurrent.packed import PackedLayer  # Numba is optional, and slow to import
+
+            steps = [PackedLayer(layer).step for layer in weights]
+        else:
+            steps = [recurrent.stepper(layer, 1, rows, self.backend) for layer in weights]
+
+        def run(x: Tensor, states: Sequence[State], known: Tensor | None = None) -> tuple[Tensor, list[State]]:
+            return self.run_layers(x, states, [functools.partial(steps[0], known=known), *steps[1:]])
+
+        return run
+
+    def _suits_kernels(self) -> bool:
+        return self.backend in ("auto", "numba") and kernels_pay(next(self.parameters()))
+
+    def pack(self) -> None:
+        """Pack the weights once for all later inference, if that pays here. They must not change afterwards."""
+        if self._suits_kernels():
+            from cas_lstm_plugins.ops.recurrent.packed import PackedLayer
+
+            _packed[self] = [PackedLayer(weights) for weights in self.weights()]
+
+    def _packed_layers(self) -> "list[PackedLayer] | None":
+        if self.training or torch.is_grad_enabled() or not is_eager():
+            return None
+        if self not in _packed and is_int8(next(self.parameters())):
+            self.pack()
+        return _packed.get(self)
 
     def _state_mask(self, h: Tensor) -> Tensor | None:
         """One layer's mask [B, d] for state dropout, which holds for all steps."""

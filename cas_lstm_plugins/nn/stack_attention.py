@@ -8,6 +8,7 @@ The equations of r_t are beside the code that computes them, in `ops/stack/super
 `ops/stack/nondeterministic/reference.py`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,10 +18,11 @@ from torch import Tensor, nn
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.nn.linear import Linear
 from cas_lstm_plugins.ops.backends import BACKENDS
+from cas_lstm_plugins.ops.linear import kernels_pay, stepwise_linear
 from cas_lstm_plugins.ops.modes import eager_only, needs_builtin_ops
 from cas_lstm_plugins.ops.precision import upcast
 from cas_lstm_plugins.ops.stack import KINDS, StackState
-from cas_lstm_plugins.ops.stack.api import check_bound, run_stack
+from cas_lstm_plugins.ops.stack.api import check_bound, empty_stacks, run_stack
 from cas_lstm_plugins.ops.stack.state import action_shape, check_length, check_padding_mask
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -173,7 +175,22 @@ class StackAttention(nn.Module):
     @eager_only
     def reorder(self, state: StackState, order: Tensor) -> None:
         """Let sequence i of `state` continue from the old sequence order[i], as beam search does."""
-        state.reorder((order[:, None] * self.heads + torch.arange(self.heads, device=order.device)).flatten())
+        state.reorder(self._order_of_heads(order))
+
+    def stepper(self, rows: int) -> Callable[[int], "StackSteps"]:
+        """For this package's decoders: starts batches of any size, with weights packed for about `rows` hypotheses.
+
+        Make it and use it under `torch.no_grad()`.
+        """
+        layers = (self.actions, self.values, self.output)
+        products = [stepwise_linear(layer.weight, None, 1, rows, self.backend) for layer in layers]
+        fused = self.backend in ("auto", "numba") and kernels_pay(self.output.weight)
+        return functools.partial(StackSteps, self, products, fused)
+
+    def _order_of_heads(self, order: Tensor) -> Tensor:
+        if self.heads == 1:
+            return order
+        return (order[:, None] * self.heads + torch.arange(self.heads, device=order.device)).flatten()
 
     def _check(self, x: Tensor, mask: Tensor | None) -> None:
         if torch.jit.is_tracing():  # a trace keeps no checks, and warns about each one
@@ -208,9 +225,10 @@ class StackAttention(nn.Module):
         """Actions [BH, n, ...] and values [BH, n, m], in at least float32: exp() soon overflows in half precision."""
         actions = self._split_heads(upcast(self.actions(x)), self.action_shape)
         values = self._split_heads(upcast(self.values(x)), (self.value_dim,))
-        if self.bottom is None:
-            actions = actions.softmax(2)
-        return actions, ACTIVATIONS[self.activation](values)
+        return self._activate(actions, values)
+
+    def _activate(self, actions: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        return actions.softmax(-1) if self.bottom is None else actions, ACTIVATIONS[self.activation](values)
 
     def _split_heads(self, projected: Tensor, shape: tuple[int, ...]) -> Tensor:
         return projected.unflatten(2, (self.heads, *shape)).transpose(1, 2).flatten(0, 1)
@@ -225,3 +243,37 @@ class StackAttention(nn.Module):
     def extra_repr(self) -> str:
         bounds = [f"{name}={size}" for name, size in (("window", self.window), ("depth", self.depth)) if size]
         return ", ".join([self.stack, f"heads={self.heads}", f"activation={self.activation}", *bounds])
+
+
+class StackSteps:
+    """N hypotheses that are being decoded through a `StackAttention`, whose `step` is the reference."""
+
+    def __init__(
+        self, layer: StackAttention, products: list[Callable[[Tensor], Tensor]], fused: bool, batch: int
+    ) -> None:
+        self._layer = layer
+        self._actions, self._values, self._output = products
+        self._steps = 0
+        self._stacks = empty_stacks(
+            rows=batch * layer.heads,
+            action_shape=layer.action_shape,
+            width=layer.value_dim,
+            bottom=layer._bottoms(batch),
+            bound=layer.bound,
+            backend=layer.backend,
+            fused=fused,
+        )
+
+    def step(self, x: Tensor) -> Tensor:
+        """x [N, d] -> [N, d]."""
+        layer = self._layer
+        self._steps += 1
+        check_length(self._steps, None, layer._limit(), layer.bottom is not None)
+        actions = upcast(self._actions(x)).reshape(-1, *layer.action_shape)
+        values = upcast(self._values(x)).reshape(-1, layer.value_dim)
+        readings = self._stacks.step(*layer._activate(actions, values))
+        return self._output(readings.reshape(len(x), -1).to(x.dtype))
+
+    def reorder(self, rows: Tensor) -> None:
+        """Let hypothesis i continue from the old one rows[i]."""
+        self._stacks.reorder(self._layer._order_of_heads(rows))

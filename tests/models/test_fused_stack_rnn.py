@@ -47,7 +47,7 @@ def plain(decoder, tokens, monkeypatch):
         hidden = []
         readings = []
         for column in tokens.unbind(1):
-            state._read(decoder.one_hot(column))
+            state._read(column)
             hidden.append(state._lstm[0])
             readings.append(state._reading)
         return with_gradients(decoder, torch.stack(hidden, 1), torch.stack(readings, 1), state._lstm[1])

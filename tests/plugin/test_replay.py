@@ -201,7 +201,7 @@ def test_a_failed_range_check_repeats_the_batch_with_the_same_dropout(new_model,
         return result._replace(loss=result.loss * torch.nan) if result.doubtful else result
 
     def narrow_the_range(index):
-        monkeypatch.setattr(guard, "_SAFE_GROWTH", -1.0 if index else 580.0)
+        monkeypatch.setattr(guard, "SAFE_GROWTH", -1.0 if index else 580.0)
 
     guard.counts.clear()
     calls(Faulty(spoil))
@@ -214,7 +214,7 @@ def test_a_graph_whose_range_check_keeps_failing_is_left_alone(new_model, monkey
     arch, recorder = MODELS[name][0], CallRecorder()
     batch = replay.Padding(100, filler_rows=True).pad(random_sample(arch, 2, 3, None))
     graph = PassGraphs(new_model(name), criterion_for(arch), recorder).capture(batch)
-    monkeypatch.setattr(guard, "_SAFE_GROWTH", -1.0)
+    monkeypatch.setattr(guard, "SAFE_GROWTH", -1.0)
     assert [graph.checked_replay(batch) for _ in range(12)] == [None] * 12
     assert recorder.replays == 8
 

@@ -6,11 +6,14 @@ Shapes: B sequences, N = their total length, m input units, d hidden units. Rows
     reference       the equations of the CAS-LSTM and the Mogrifier, in plain PyTorch; start here
     dispatch        which implementation runs a layer, and the operator that compilers see
     fused           a layer as one autograd node, with a hand-written backward pass
+    packed          a layer for inference on the CPU, with its weights packed once
     program         the form of a step, the buffers and the kernels' signatures, which the fast back ends share
     *_backend       the kernels of each back end
 """
 
+import functools
 from collections.abc import Callable
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -27,7 +30,13 @@ from cas_lstm_plugins.ops.recurrent.program import gate_kernels
 from cas_lstm_plugins.ops.recurrent.reference import VARIANTS, LayerWeights, Round, State
 
 __all__ = ["VARIANTS", "LayerWeights", "Round", "State", "Step", "backend_in_use", "scan", "stepper"]
-Step = Callable[[Tensor, Tensor | None, State], State]
+
+
+class Step(Protocol):
+    """One step of one layer."""
+
+    def __call__(self, x: Tensor, below: Tensor | None, state: State, known: Tensor | None = None) -> State:
+        """x [B, m], below [B, d], (h, c) [B, d] -> the next (h, c). Any `known` [B, G * d] is added to the bias."""
 
 
 def scan(
@@ -74,22 +83,32 @@ def _stepwise_round(weights: Round, steps: int, rows: int, backend: str) -> Call
     return lambda x: last(first(x))
 
 
+def _reference_step(
+    weights: LayerWeights, x: Tensor, below: Tensor | None, state: State, known: Tensor | None = None
+) -> State:
+    if known is not None:
+        weights = weights._replace(bias=weights.bias + known)
+    return reference.step(upcast(x), below, state, weights)
+
+
 def stepper(weights: LayerWeights, steps: int, rows: int, backend: str = "auto") -> Step:
-    """A function (x [B, m], below [B, d], (h, c) [B, d]) -> the next (h, c), for inputs that are not known ahead.
+    """The layer a step at a time, for inputs that are not known ahead.
 
     `steps` and `rows` are as for `stepwise_linear`. Compilers and `torch.func` get the reference step.
     """
     state_dtype = torch.promote_types(weights.input.dtype, torch.float32)
     name = choose_backend(backend, weights.input.device, gate_check(state_dtype)) if is_eager() else "reference"
     if name == "reference":
-        return lambda x, below, state: reference.step(upcast(x), below, state, weights)
+        return functools.partial(_reference_step, weights)
     kernels = gate_kernels(name)
     project = stepwise_linear(torch.cat([weights.input, weights.hidden]).t(), weights.bias, steps, rows, name)
     maps = [_stepwise_round(round_, steps, rows, name) for round_ in weights.rounds]
 
-    def step(x: Tensor, below: Tensor | None, state: State) -> State:
+    def step(x: Tensor, below: Tensor | None, state: State, known: Tensor | None = None) -> State:
         x, h = reference.mogrify(upcast(x), upcast(state[0]), maps, weights.variant)
         pre_activations = project(torch.cat([x, h], dim=1))
+        if known is not None:
+            pre_activations = pre_activations + known
         return fused_update(pre_activations, upcast(state[1]), below, weights, kernels)
 
     return step

@@ -141,7 +141,7 @@ def backward(
         _backward_row(capped, *saved, d_h[b], d_c[b], d_gates[b], d_before[b], d_below[b])
 
 
-def _rounds_as_arrays(program: Program, backward: bool) -> tuple[Array, Array, Array, Array]:
+def rounds_as_arrays(program: Program, backward: bool) -> tuple[Array, Array, Array, Array]:
     """The rounds as arrays: instructions [R, 5], biases [R, w], and the matrices from `pack_all`."""
     rows = [(round_.kind, round_.source, round_.target, round_.inputs, round_.outputs) for round_ in program.rounds]
     biases = np.zeros((len(rows), max((round_.outputs for round_ in program.rounds), default=0)), np.float32)
@@ -152,7 +152,7 @@ def _rounds_as_arrays(program: Program, backward: bool) -> tuple[Array, Array, A
 
 
 @kernel
-def _rounds_forward(
+def rounds_forward(
     rows: tuple[int, int, int], rounds: tuple[Array, ...], tape: tuple[Array, ...], scratch: Array
 ) -> None:
     """All rounds of one step. `rows` is one thread's range of the tape, and `scratch` holds any product of them."""
@@ -256,7 +256,7 @@ def _forward_part(part: int, parts: int, *arguments: Any) -> None:
             kept = mask[r - starts[t]]
             for j in range(len(last_h)):
                 masked_h[j] = last_h[j] * kept[j]
-        _rounds_forward((first, end, parts), rounds, (slots, factors, inner), scratch)
+        rounds_forward((first, end, parts), rounds, (slots, factors, inner), scratch)
         for turn in range(len(reads)):
             n = len(reads) - 1 - turn if t % 2 else turn  # the last weight read is still in cache
             matmul(slots[reads[n], first:end:parts], packed_at(panels, places, n), scratch, t % 2 == 1)
@@ -321,7 +321,7 @@ def _arguments(program: Program, batch_sizes: Sequence[int], backward: bool) -> 
     starts = np.array([0, *itertools.accumulate(batch_sizes)], np.intp)
     reads = np.array([slot for slot, _ in program.reads], np.intp)
     weights = pack_all([weight if backward else weight.t() for _, weight in program.reads])
-    return starts, program.capped, reads, *weights, *_rounds_as_arrays(program, backward)
+    return starts, program.capped, reads, *weights, *rounds_as_arrays(program, backward)
 
 
 def loop_forward(tape: Tape, program: Program, batch_sizes: Sequence[int]) -> None:

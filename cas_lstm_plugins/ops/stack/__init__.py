@@ -12,7 +12,7 @@ Each kind of stack has a folder, with its equations in `reference.py` and a file
     windowed            the nondeterministic stack with a limit on how long an element may stay on top
 
 A call goes from `api` through `sequence` (padding) and `state` (the pushed vectors) to the chart that `dispatch`
-chooses, which `guard` keeps safe from underflow.
+chooses, which `guard` keeps safe from underflow. A decoder on a CPU takes its single steps in `decoding` instead.
 """
 
 from cas_lstm_plugins.ops.stack.api import nondeterministic_stack, run_stack, superposition_stack

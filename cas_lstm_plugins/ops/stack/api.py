@@ -5,7 +5,7 @@ limit and the range guard all act inside it, on the data of each call.
 """
 
 import numbers
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from torch import Tensor
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.ops.modes import define_operator, needs_custom_op
 from cas_lstm_plugins.ops.stack.sequence import check_inputs, run_sequences, zero_results
+from cas_lstm_plugins.ops.stack.state import StackState
 
 # Exported programs store their calls in this form, so it must stay compatible between releases.
 _SCHEMA = (
@@ -52,6 +53,29 @@ def run_stack(
         return run_sequences(*arguments)
     results = _operator(*arguments)
     return results[0], results[1] if return_weights else None
+
+
+class Stacks(Protocol):
+    """The stacks of a decoder's N hypotheses. They have no gradient and no padding."""
+
+    def step(self, actions: Tensor, values: Tensor) -> Tensor:
+        """actions [N, ...] and values [N, m] -> readings [N, S, m]."""
+
+    def reorder(self, order: Tensor) -> None:
+        """Let row i continue from the old row order[i]. The number of rows may change."""
+
+
+def empty_stacks(
+    rows: int, action_shape: torch.Size, width: int, bottom: Tensor | None, bound: int | None, backend: str, fused: bool
+) -> Stacks:
+    """Stacks for decoding. They may be `fused` on a CPU in float32. `bottom` is [rows, width], as for `run_stack`."""
+    if not fused:
+        return StackState(bottom, backend, bound)
+    from cas_lstm_plugins.ops.stack import decoding  # Numba is optional, and slow to import
+
+    if bottom is None and bound is not None:
+        return decoding.SharedCells(rows, width, bound)
+    return decoding.SharedCharts(rows, action_shape, width, bottom, bound)
 
 
 def _result(parts: tuple[Tensor, Tensor | None], actions: Tensor, values: Tensor) -> Tensor | tuple[Tensor, Tensor]:

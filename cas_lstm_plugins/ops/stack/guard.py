@@ -28,9 +28,9 @@ from cas_lstm_plugins.ops.stack.nondeterministic import LOG
 from cas_lstm_plugins.ops.stack.nondeterministic.torch_backend import TorchNondeterministic
 
 FLOOR = 1e-280  # far above all that one step can lose to underflow
-_SAFE_GROWTH = 580.0  # exp() of this, times the floor, is still negligible
+SAFE_GROWTH = 580.0  # exp() of this, times the floor, is still negligible
 AGREEMENT = 1e-12
-_SAFE_VALUE = 1e25  # the first two stages, and float32 weights, can lose 1e-36 of the total weight
+SAFE_VALUE = 1e25  # the first two stages, and float32 weights, can lose 1e-36 of the total weight
 # How many "sequences" this process has seen, and how many were "checked" (stage 2) and "redone" (stage 3).
 # Stage 2 is routine for a windowed stack, so those do not count as checked.
 counts: Counter[str] = Counter()
@@ -80,7 +80,7 @@ def rows_needing_float64(values: Tensor) -> Tensor:
     """values [B, k, m] -> the rows [B] with a value so large that even the smallest weights matter."""
     if not values.numel():
         return values.new_zeros(len(values), dtype=torch.bool)
-    return values.abs().amax((1, 2)) > _SAFE_VALUE
+    return values.abs().amax((1, 2)) > SAFE_VALUE
 
 
 def _disagree(low: Tensor, high: Tensor) -> Tensor:
@@ -96,7 +96,7 @@ def no_underflow(make: Callable[[float], Any], actions: Tensor, scales: Tensor, 
         actions: all that the chart took, [B, n, ...].
         scales, growth: its own, [B, n] and [B].
     """
-    doubtful = ~(growth < _SAFE_GROWTH)
+    doubtful = ~(growth < SAFE_GROWTH)
     if defer(doubtful, len(actions)):
         return True
     if doubtful.any():
@@ -201,7 +201,7 @@ class Guarded:
         lost = self._exact.members
         weights = self._advance_fast(actions, lengths, lost)
         self._growth = self._fast.growth + (0 if self._growth is None else self._growth)
-        doubtful = needs_float64 | ~(self._growth < _SAFE_GROWTH)
+        doubtful = needs_float64 | ~(self._growth < SAFE_GROWTH)
         if defer(doubtful, new_sequences):
             return weights
 

@@ -124,6 +124,10 @@ class StackState:
         self._has_gradients |= (readings if weights is None else weights).requires_grad
         return readings.to(dtype), None if weights is None else weights.to(dtype)
 
+    def step(self, actions: Tensor, values: Tensor) -> Tensor:
+        """`advance` by one step: actions [B, ...] and values [B, m] -> readings [B, S, m]."""
+        return self.advance(actions[:, None], values[:, None])[0][:, 0]
+
     def padding_with(self, padding_mask: Tensor | None) -> Tensor | None:
         """What `padding` will be after a call with this mask."""
         if padding_mask is None:

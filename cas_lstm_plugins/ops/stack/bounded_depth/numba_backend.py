@@ -22,14 +22,14 @@ def _new_frames(count: int, size: int, width: int) -> Array:
 
 
 @helper
-def _copy(source: Array, target: Array) -> None:
+def copy(source: Array, target: Array) -> None:
     """Into the start of `target`. Numba's own slice assignment is several times slower."""
     for at in range(len(source)):
         target[at] = source[at]
 
 
 @helper
-def _blend(old: Array, new: Array, size: int, width: int, above: float, below: float, same: float) -> None:
+def blend(old: Array, new: Array, size: int, width: int, above: float, below: float, same: float) -> None:
     """Each new cell is the old ones above it, below it and in its place, times these three numbers."""
     for at in range(0, size, LANES):
         cells = fma(load(old, at), spread(above), spread(0.0))
@@ -40,8 +40,8 @@ def _blend(old: Array, new: Array, size: int, width: int, above: float, below: f
 
 @helper
 def _take_step(step: Array, old: Array, new: Array, size: int) -> None:
-    _copy(step[3:], old)
-    _blend(old, new, size, len(step) - 3, step[0], step[1], step[2])
+    copy(step[3:], old)
+    blend(old, new, size, len(step) - 3, step[0], step[1], step[2])
 
 
 @helper
@@ -60,13 +60,13 @@ def forward(part: int, parts: int, arguments: Any) -> None:
     size = saved.shape[2]
     frames = _new_frames(2, size, width)
     for b in range(part, batch, parts):
-        _copy(saved[b, 0], frames[0, width:])
+        copy(saved[b, 0], frames[0, width:])
         for t in range(count):
             new = frames[(t + 1) % 2]
             _take_step(steps[b, t], frames[t % 2], new, size)
-            _copy(new[width : 2 * width], tops[b, t])
+            copy(new[width : 2 * width], tops[b, t])
             if (t + 1) % segment == 0 or t + 1 == count:
-                _copy(new[width : width + size], saved[b, t // segment + 1])
+                copy(new[width : width + size], saved[b, t // segment + 1])
 
 
 @kernel
@@ -77,10 +77,10 @@ def backward(part: int, parts: int, arguments: Any) -> None:
     frames = _new_frames(min(count, segment) + 1, size, width)
     d_frames = _new_frames(2, size, width)
     for b in range(part, batch, parts):
-        _copy(d_cells[b], d_frames[count % 2, width:])
+        copy(d_cells[b], d_frames[count % 2, width:])
         for first in range((count - 1) // segment * segment, -1, -segment):
             end = min(first + segment, count)
-            _copy(saved[b, first // segment], frames[0, width:])
+            copy(saved[b, first // segment], frames[0, width:])
             for t in range(first, end):
                 _take_step(steps[b, t], frames[t - first], frames[t - first + 1], size)
             for t in range(end - 1, first - 1, -1):
@@ -93,8 +93,8 @@ def backward(part: int, parts: int, arguments: Any) -> None:
                 d_steps[b, t, 0] = _dot(old, 0, d_new, size, width)
                 d_steps[b, t, 1] = _dot(old, 2 * width, d_new, size, width)
                 d_steps[b, t, 2] = _dot(old, width, d_new, size, width)
-                _blend(d_new, d_frames[t % 2], size, width, step[1], step[0], step[2])  # gradients move the other way
-        _copy(d_frames[0, width : width + size], d_cells[b])
+                blend(d_new, d_frames[t % 2], size, width, step[1], step[0], step[2])  # gradients move the other way
+        copy(d_frames[0, width : width + size], d_cells[b])
 
 
 @parallel_kernel
