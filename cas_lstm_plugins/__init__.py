@@ -8,9 +8,15 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cas_lstm_plugins.errors import UserError
+
+if TYPE_CHECKING:
+    from cas_lstm_plugins.families.classification.classifier import Classifier
+    from cas_lstm_plugins.families.lm.language_model import LanguageModel
+    from cas_lstm_plugins.families.translation.translator import Translator
 
 __all__ = ["UserError", "load", "register"]
 __version__ = "0.2.0"
@@ -37,7 +43,7 @@ def load(
     device: str = "auto",
     length_limit: int | None = None,
     precision: str = "fp32",
-) -> Any:
+) -> Translator | LanguageModel | Classifier:
     """Open a trained model, to use it on raw text.
 
     Args:
@@ -62,8 +68,9 @@ def load(
     from cas_lstm_plugins.families.loading import open_ensemble
 
     runtime = Runtime(device, length_limit, precision)
+    paths = [Path(path).expanduser().absolute() for path in (model, *others)]  # the caller may change directory later
     usable = [family for family in FAMILIES.values() if family.has_python_api]
-    folders = open_ensemble([model, *others], checkpoint, *usable)
+    folders = open_ensemble(paths, checkpoint, *usable)
     return family_of(folders[0].manifest).load(folders, runtime)
 
 

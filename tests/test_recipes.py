@@ -11,8 +11,7 @@ import pytest
 import typer
 
 from cas_lstm_plugins.architectures import ARCHITECTURES
-from cas_lstm_plugins.experiments.search import draw_trials
-from cas_lstm_plugins.experiments.sweep import parse_models
+from cas_lstm_plugins.experiments.sweep import draw_trials, parse_models
 from casctl.app import app
 
 FOLDER = Path(__file__).parent.parent / "recipes"

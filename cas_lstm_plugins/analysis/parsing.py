@@ -89,8 +89,6 @@ class ParseMetrics(Metrics):
         sentences: How many were scored. Those of one word are not.
     """
 
-    higher_is_better = ("f1", "corpus_f1")
-
     f1: float
     corpus_f1: float
     left_branching_f1: float

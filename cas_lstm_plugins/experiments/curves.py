@@ -9,13 +9,12 @@ import numpy as np
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.experiments import evaluations, results
-from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput
+from cas_lstm_plugins.inference.metrics import METRICS
 from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage import run_folder, sweep_folder
 from cas_lstm_plugins.storage.manifest import RunManifest, read_manifest
 
 _Points = Mapping[int, float]
-_AXIS_LABELS = {"loss": "loss (bits)", "bleu": "BLEU", "accuracy": "accuracy (%)"}
 _NOT_METRICS = ("event", "updates", "epoch", "epochs_done", "split")
 
 
@@ -51,6 +50,12 @@ def _curves(paths: Sequence[Path], points_of: Callable[[Path], _Points]) -> list
     return [_curve(name, runs, points_of) for name, runs in _groups(paths).items()]
 
 
+def _axis_label(name: str) -> str:
+    if metric := METRICS.get(name):
+        return f"{metric.label} ({metric.unit})" if metric.unit else metric.label
+    return "loss (bits)" if name == "loss" else name.replace("_", " ")
+
+
 def learning_curves(paths: Sequence[Path], metric: str, training: bool) -> dict[str, Any]:
     stage = "training" if training else "validation"
     kind = "train" if training else "valid"
@@ -66,16 +71,14 @@ def learning_curves(paths: Sequence[Path], metric: str, training: bool) -> dict[
             raise unknown_choice(f"{stage} metric of {run}", metric, logged)
         return points
 
-    label = _AXIS_LABELS.get(metric, metric.replace("_", " "))
-    return {"x": "updates", "y": f"{stage} {label}", "curves": _curves(paths, points_of)}
+    return {"x": "updates", "y": f"{stage} {_axis_label(metric)}", "curves": _curves(paths, points_of)}
 
 
 def length_curves(paths: Sequence[Path], split: str | None, announce: Announce) -> dict[str, Any]:
-    config = EvalConfig(text=EvalInput(split=split))
+    request = evaluations.Request(options={"split": split})
 
     def points_of(run: Path) -> _Points:
-        saved = evaluations.evaluate(run, evaluations.SCRATCH, config, "best", announce)
-        points = results.Result(run, saved).metrics.by_length_curve()
+        points = results.fresh_result(run, request, announce).metrics.by_length_curve()
         if points is None:
             raise UserError(f"{run} is not a model of a context-free task. Leave out --by-length.")
         return points

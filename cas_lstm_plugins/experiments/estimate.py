@@ -18,7 +18,7 @@ from cas_lstm_plugins.corpora.downloads import stand_ins
 from cas_lstm_plugins.corpora.downloads.catalogue import CORPORA
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.experiments.sweep import Sweep
-from cas_lstm_plugins.experiments.workers import Workers, share_out
+from cas_lstm_plugins.experiments.workers import Workers, assign_devices
 from cas_lstm_plugins.storage import run_folder
 from cas_lstm_plugins.storage.manifest import DataManifest, read_manifest
 from cas_lstm_plugins.training import flags, launch
@@ -153,6 +153,6 @@ def _estimate_model(sweep: Sweep, name: str, workers: Workers, jobs: int, scale:
 
 def estimate_sweep(sweep: Sweep, jobs: int | None, data: Sample) -> Iterator[ModelEstimate]:
     """Times each model with the settings of its first trial, on the share of the machine that one job gets."""
-    shares = share_out(jobs, cpu="--cpu" in sweep.base.fairseq_flags)
+    shares = assign_devices(jobs, cpu="--cpu" in sweep.base.fairseq_flags)
     for name in sweep.models:
         yield _estimate_model(sweep, name, Workers(shares), len(shares), data.scale)

@@ -4,25 +4,47 @@ import dataclasses
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from cas_lstm_plugins.analysis.parsing import ParseMetrics
+from cas_lstm_plugins.analysis.suites.scoring import SuiteMetrics
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families import Family, family_of
-from cas_lstm_plugins.families.loading import open_model
+from cas_lstm_plugins.families import Family, Runtime, family_of
+from cas_lstm_plugins.families.base import options_for
+from cas_lstm_plugins.families.loading import open_model, origin_of
 from cas_lstm_plugins.files import atomic_write, sha256
-from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput, Evaluation
+from cas_lstm_plugins.inference.evaluation import Evaluation
+from cas_lstm_plugins.inference.metrics import Metrics
 from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.records import from_json, json_text, optional, to_json
 from cas_lstm_plugins.storage import run_folder
-from cas_lstm_plugins.storage.data_folder import reference
-from cas_lstm_plugins.storage.manifest import FORMAT_VERSION, DataManifest, Manifest, RunManifest, read_manifest
+from cas_lstm_plugins.storage.manifest import FORMAT_VERSION, Manifest, RunManifest, read_manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
-from cas_lstm_plugins.text.copies import warn_of_overlap
 
 SCRATCH = "_compare"  # what `casctl compare` keeps for its next call; no report shows it
+_METRICS_BY_COMMAND: dict[str, type[Metrics]] = {"syntax": SuiteMetrics, "parse": ParseMetrics}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """How to evaluate runs on a stored split, whatever their task."""
+
+    options: Mapping[str, object] = field(default_factory=dict)  # fields of the family's options
+    runtime: Runtime = field(default_factory=Runtime)
+    checkpoint: str = "best"
+
+
+def _changes(method: Mapping[str, object], family: Family) -> dict[str, object]:
+    """The part of a saved result's key that is not the family's default.
+
+    So an option that was added later counts as not given. Older results also list other tasks' options, which are
+    ignored.
+    """
+    defaults = family.options_type().key() | Runtime().key() | {"precision": Runtime.precision}
+    return {name: value for name, value in method.items() if value != defaults.get(name, value)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,9 +63,13 @@ class SavedEvaluation:
     command: str | None = optional()  # that made it, unless that was `evaluate`
 
     def evaluation(self, family: Family) -> Evaluation:
-        metrics_type = family.other_metrics[self.command] if self.command else family.metrics_type
+        metrics_type = _METRICS_BY_COMMAND[self.command] if self.command else family.metrics_type
         metrics = from_json(metrics_type, self.figures)
         return Evaluation(metrics=metrics, outputs=self.translations, references=self.references)
+
+    def has_method(self, method: Mapping[str, object], family: Family) -> bool:
+        """Whether it was made with options that amount to those."""
+        return self.method == method if self.command else _changes(self.method, family) == _changes(method, family)
 
     def is_outdated(self, manifest: Manifest) -> bool:
         """Whether this release would measure the model that `manifest` describes in another way."""
@@ -82,42 +108,13 @@ def read(run: Path, name: str) -> SavedEvaluation | None:
     return None if saved.is_outdated(read_manifest(run, RunManifest)) else saved
 
 
-def _method(config: EvalConfig) -> dict[str, Any]:
-    """All that can change the result, besides the text and the weights."""
-    return {
-        "beam": config.decoding.beam_for(1),
-        "length_penalty": config.decoding.length_penalty,
-        "max_length": config.decoding.max_length,
-        **dataclasses.asdict(config.streaming),
-        "tokenize": config.tokenize,
-        "lowercase": config.lowercase,
-        "length_limit": config.length_limit,
-        **({"markers": sorted(config.markers)} if config.markers else {}),
-    }
-
-
-def partial_text(model: ModelFolder, data: Path | None) -> list[str]:
-    """Why the text that a model was trained on, or the data that it is evaluated on, is not a whole corpus."""
-    of_data = read_manifest(data, DataManifest).partial if data else []
-    return list(dict.fromkeys([*model.manifest.partial, *of_data]))
-
-
-def warn_if_seen_in_training(model: ModelFolder, text: EvalInput) -> None:
-    """Repeats what preprocessing found, if the text is a split of the model's own data."""
-    if text.source or text.references:
-        return
-    if text.data and reference(text.data, read_manifest(text.data, DataManifest)).sha256 != model.manifest.data.sha256:
-        return
-    warn_of_overlap(model.manifest.overlap, family_of(model.manifest).find_split(model, text).name)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
     """How to evaluate a model, with all that tells whether a saved result still holds."""
 
     measure: Callable[[ModelFolder], Evaluation]
     text: str  # a hash of what the model is tested on
-    method: dict[str, Any]
+    method: dict[str, object]
     partial: list[str]
     command: str | None = None
 
@@ -129,10 +126,11 @@ def keep(model: ModelFolder, name: str, checkpoint: str, measurement: Measuremen
     if kept and kept.command != measurement.command:
         maker = f"`casctl {kept.command or 'evaluate'}`"
         raise UserError(f"{model.path} has a result '{name}' from {maker}. Save this one under another name.")
-    wanted = (checkpoint, weights, measurement.text, measurement.method)
+    wanted = (checkpoint, weights, measurement.text)
     if (
         kept
-        and (kept.checkpoint, kept.weights, kept.text, kept.method) == wanted
+        and (kept.checkpoint, kept.weights, kept.text) == wanted
+        and kept.has_method(measurement.method, family_of(model.manifest))
         and not kept.is_outdated(model.manifest)
     ):
         return kept
@@ -155,29 +153,29 @@ def keep(model: ModelFolder, name: str, checkpoint: str, measurement: Measuremen
     return saved
 
 
-def evaluate(run: Path, name: str, config: EvalConfig, checkpoint: str, announce: Announce) -> SavedEvaluation:
-    """`keep` for an evaluation on a stored split."""
-    model = open_model(run, checkpoint)
-    family = family_of(model.manifest)
-    split = family.find_split(model, config.text)
-    config = dataclasses.replace(config, text=dataclasses.replace(config.text, split=split.name))
+def evaluate(model: ModelFolder, name: str, request: Request, announce: Announce) -> SavedEvaluation:
+    """`keep` for an evaluation on a stored split. `model` has been opened at the request's checkpoint."""
+    origin = origin_of([model], request.runtime)
+    options = options_for(origin.family, request.options)
+    split = origin.family.find_split(model, options.split, options.data_folder)
+    options = dataclasses.replace(options, split=split.name)
 
     def measure(model: ModelFolder) -> Evaluation:
-        announce(f"Evaluating {run}")
-        return family.evaluate([model], config, lambda stage: announce(f"{run}: {stage}"))
+        announce(f"Evaluating {model.path}")
+        return origin.measure(options, lambda stage: announce(f"{model.path}: {stage}"))
 
     measurement = Measurement(
         measure=measure,
         text=hashlib.sha256(" ".join(map(sha256, split.paths)).encode()).hexdigest(),
-        method=_method(config),
-        partial=partial_text(model, config.text.data),
+        method=options.key() | request.runtime.key(),
+        partial=origin.partial_text(options.data_folder),
     )
-    return keep(model, name, checkpoint, measurement)
+    return keep(model, name, request.checkpoint, measurement)
 
 
 def ensure_default(run: Path, announce: Announce) -> None:
     """Evaluates on the default split, unless the run holds any evaluation under that split's name."""
     model = open_model(run)
-    split = family_of(model.manifest).find_split(model, EvalInput())
+    split = family_of(model.manifest).find_split(model, name=None, data=None)
     if not read(run, split.name):
-        evaluate(run, split.name, EvalConfig(), "best", announce)
+        evaluate(model, split.name, Request(), announce)

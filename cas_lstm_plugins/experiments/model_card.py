@@ -9,7 +9,7 @@ from cas_lstm_plugins.experiments import evaluations, tables
 from cas_lstm_plugins.families import Family, family_of
 from cas_lstm_plugins.files import sha256
 from cas_lstm_plugins.inference.building import build_models, model_config
-from cas_lstm_plugins.inference.metrics import Metrics, metric_title
+from cas_lstm_plugins.inference.metrics import METRICS, Metrics, metric_named
 from cas_lstm_plugins.storage import splits
 from cas_lstm_plugins.storage.manifest import ExportManifest, RunManifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
@@ -66,12 +66,17 @@ def _validation_rows(run: ModelFolder, export: ExportManifest, family: Family) -
         for split, event in validations_at(run.path, updates).items():
             for metric in ("perplexity", *family.selection_metrics):
                 if event.get(metric) is not None:
-                    yield f"Training, at update {updates:,}", split, metric_title(metric), f"{event[metric]:.2f}"
+                    yield (
+                        f"Training, at update {updates:,}",
+                        split,
+                        METRICS[metric].title,
+                        METRICS[metric].format(event[metric]),
+                    )
 
 
 def _metric_rows(source: str, metrics: Metrics) -> Iterator[tables.Row]:
     for metric in metrics.reported():
-        score = f"{metrics.values()[metric]:.{tables.decimal_places(metric)}f}"
+        score = metric_named(metric).format(metrics.values()[metric])
         yield source, str(metrics.split), tables.method_title(metric), score
 
 

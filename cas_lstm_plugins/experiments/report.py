@@ -7,7 +7,7 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.experiments import evaluations, results, tables
@@ -17,8 +17,43 @@ from cas_lstm_plugins.records import json_text
 from cas_lstm_plugins.storage import sweep_folder
 from cas_lstm_plugins.storage.manifest import FILE_NAME, FORMAT_VERSION, SweepManifest, read_manifest
 
-_Json = dict[str, Any]  # a part of results.json, or of the file of published figures
 FILES = ("results.md", "results.json")
+_ByModel = dict[str, float | None]
+
+
+class _Published(TypedDict, total=False):
+    """A sweep's entry in the file of published figures."""
+
+    source: str
+    figures: dict[str, dict[str, _ByModel]]  # by evaluation, and then by metric
+
+
+class _Table(results.MetricTable, total=False):
+    evaluation: str
+    signature: str
+
+
+class _Section(TypedDict, total=False):
+    """A sweep's part of results.json. One that has not finished has only the first four keys."""
+
+    name: str
+    command: str
+    tables: list[_Table]
+    notes: list[str]
+    partial: list[str]
+    trials: int
+    trial_updates: int | None
+    chosen: dict[str, list[str]]
+    hardware: list[str]
+    source: str | None
+
+
+class Report(TypedDict, total=False):
+    format_version: int
+    title: str
+    notes: list[str]
+    sweeps: list[_Section]
+    markdown_sha256: str
 
 
 def _find_sweeps(folder: Path) -> dict[Path, SweepManifest]:
@@ -31,14 +66,14 @@ def _find_sweeps(folder: Path) -> dict[Path, SweepManifest]:
     return sweeps
 
 
-def _is_published_entry(entry: _Json) -> bool:
+def _is_published_entry(entry: _Published) -> bool:
     by_model = [models for metrics in entry["figures"].values() for models in metrics.values()]
     numbers = [number for models in by_model for number in models.values()]
     known = [number for number in numbers if number is not None]  # null marks a figure that is unknown
     return isinstance(entry["source"], str) and all(isinstance(number, int | float) for number in known)
 
 
-def _read_published(path: Path) -> _Json:
+def _read_published(path: Path) -> dict[str, _Published]:
     try:
         published = json.loads(path.read_bytes())
         is_valid = all(map(_is_published_entry, published.values()))
@@ -59,8 +94,12 @@ def _chosen_trials(
 
 
 def _table(
-    evaluation: str, metric: str, groups: results.Groups, chosen: dict[str, results.Result], published: _Json
-) -> _Json:
+    evaluation: str,
+    metric: str,
+    groups: Mapping[str, Sequence[results.Result]],
+    chosen: dict[str, results.Result],
+    published: _ByModel,
+) -> _Table:
     baseline = next(iter(groups.values()))
     summaries = results.summarise(groups, metric)
     for summary in summaries:
@@ -72,7 +111,7 @@ def _table(
         if groups[model] is not baseline and (tests := results.paired_tests(groups[model], baseline, metric)):
             summary["bootstrap"] = tests
     metrics = baseline[0].metrics
-    table = {"evaluation": evaluation, "split": metrics.split, "metric": metric, "groups": summaries}
+    table: _Table = {"evaluation": evaluation, "split": metrics.split, "metric": metric, "groups": summaries}
     if signature := metrics.signature_of(metric):
         table["signature"] = signature
     return table
@@ -99,8 +138,8 @@ def _models_by_evaluation(runs: Mapping[str, Sequence[Path]]) -> tuple[dict[str,
     return {name: complete[name] for name in sorted(complete.keys() - incomplete)}, incomplete
 
 
-def _section(folder: Path, sweep: SweepManifest, published: _Json, announce: Announce) -> _Json:
-    heading = {"name": folder.absolute().name, "command": sweep.command}
+def _section(folder: Path, sweep: SweepManifest, published: _Published, announce: Announce) -> _Section:
+    heading: _Section = {"name": folder.absolute().name, "command": sweep.command}
     if not sweep_folder.is_finished(sweep):
         return {**heading, "tables": [], "notes": ["This sweep has not finished, and is left out."]}
     models = list(sweep.models)
@@ -144,7 +183,7 @@ def _section(folder: Path, sweep: SweepManifest, published: _Json, announce: Ann
     }
 
 
-def _table_paragraphs(table: _Json) -> list[str]:
+def _table_paragraphs(table: _Table) -> list[str]:
     title = tables.title(table)
     if table["evaluation"] != table["split"]:
         title += f" ({table['evaluation']})"
@@ -157,7 +196,7 @@ def _table_paragraphs(table: _Json) -> list[str]:
     return paragraphs
 
 
-def _section_paragraphs(section: _Json) -> list[str]:
+def _section_paragraphs(section: _Section) -> list[str]:
     paragraphs = [f"## {tables.markdown_text(section['name'])}"]
     for note in map(tables.markdown_text, section["notes"]):
         paragraphs.append(f"**{note}**" if note.startswith("PARTIAL") else note)
@@ -203,7 +242,7 @@ def _check_replaceable(folder: Path) -> None:
 
 def write_report(
     folder: Path, title: str | None, notes: Sequence[str], published: Path | None, announce: Announce
-) -> _Json:
+) -> Report:
     """Write `FILES` in the folder. A sweep whose runs share no evaluation gets the default one."""
     _check_replaceable(folder)
     published_by_sweep = _read_published(published) if published else {}
@@ -212,7 +251,7 @@ def write_report(
         for path, sweep in _find_sweeps(folder).items()
     ]
     default_title = f"Results in {folder.absolute().name}"
-    report = {
+    report: Report = {
         "format_version": FORMAT_VERSION,
         "title": title or default_title,
         "notes": list(notes),

@@ -1,14 +1,16 @@
 """Training several models over the same trials and seeds."""
 
 import dataclasses
+import math
+import random
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from cas_lstm_plugins.architectures.base import flag_name
 from cas_lstm_plugins.errors import UserError, check_count
-from cas_lstm_plugins.experiments.search import draw_trials
-from cas_lstm_plugins.experiments.workers import Result, Workers, share_out
+from cas_lstm_plugins.experiments.workers import Result, Workers, assign_devices
 from cas_lstm_plugins.files import atomic_dir, is_vacant
 from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage import data_folder, run_folder
@@ -30,8 +32,55 @@ from cas_lstm_plugins.training.precision import resolve_auto
 from cas_lstm_plugins.training.settings import check_given_once
 
 _Runs = dict[str, TrainConfig]  # by name, as in "lstm/seed-1"
+_Range = Callable[[float], str]  # a place from 0 up to 1 -> the value there
 _TRIAL_SEEDS = 1000  # added to a trial's number, so that no final run repeats the luck that it was chosen for
 _FEW_CHECKPOINTS = ("--keep-last-epochs", "1", "--keep-interval-updates", "1")  # besides the best and the last
+
+
+def _parse_range(text: str) -> _Range:
+    """Raises ValueError if it is none."""
+    if ":" not in text:
+        choices = text.split(",")
+        if len(choices) < 2 or not all(choices):
+            raise ValueError
+        return lambda place: choices[int(place * len(choices))]
+    kind, *ends = text.split(":")
+    low, high = map(int if kind == "int" else float, ends)
+    if not -math.inf < low < high < math.inf:
+        raise ValueError
+    if kind == "int":
+        return lambda place: str(math.floor(low + place * (high + 1 - low)))
+    if kind == "uniform":
+        return lambda place: f"{low + place * (high - low):.4g}"
+    if kind == "log" and low > 0:
+        return lambda place: f"{low * (high / low) ** place:.4g}"
+    raise ValueError
+
+
+def draw_trials(search: Sequence[str], trials: int, seed: int) -> list[list[str]]:
+    """fairseq flags for each trial, from entries such as "lr=log:1e-4:1e-2".
+
+    A range is cut into a stretch for each trial, and each stretch is drawn from once, so even few trials cover it.
+    """
+    drawn: list[list[str]] = [[] for _ in range(trials)]
+    for entry in search:
+        name, _, text = entry.partition("=")
+        flag = flag_name(name.lstrip("-"))
+        try:
+            if not re.fullmatch(r"--[a-z][\w-]*", flag):
+                raise ValueError
+            value_at = _parse_range(text)
+        except ValueError:
+            raise UserError(
+                f"--search {entry} is not a range. Write it as in lr=log:1e-4:1e-2, dropout=uniform:0:0.5, "
+                "max-tokens=int:128:512 or pooling=max,mean, with the lower end first."
+            ) from None
+        if flag in drawn[0]:
+            raise UserError(f"--search has two ranges for {flag}. Keep one.")
+        generator = random.Random(f"{seed} {flag}")
+        for words, stretch in zip(drawn, generator.sample(range(trials), trials), strict=True):
+            words += [flag, value_at((stretch + generator.random()) / trials)]
+    return drawn
 
 
 def parse_models(entries: Sequence[str]) -> dict[str, list[str]]:
@@ -204,7 +253,7 @@ def _next_runs(sweep: Sweep, manifest: SweepManifest) -> _Runs:
 
 
 def _workers(sweep: Sweep, jobs: int | None) -> Workers:
-    return Workers(share_out(jobs, "--cpu" in sweep.base.fairseq_flags))
+    return Workers(assign_devices(jobs, "--cpu" in sweep.base.fairseq_flags))
 
 
 def commands(sweep: Sweep, jobs: int | None) -> list[str]:

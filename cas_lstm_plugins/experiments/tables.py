@@ -1,15 +1,14 @@
 """A comparison as rows of text, and those as Markdown or LaTeX."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from tabulate import tabulate
 
-from cas_lstm_plugins.inference.metrics import metric_title
+from cas_lstm_plugins.experiments.results import GroupSummary, MetricTable, RunTest
+from cas_lstm_plugins.inference.metrics import metric_named, metric_title
 
 Row = Sequence[str]
-Table = Mapping[str, Any]  # its metric, its split, and the summary of each group
 LEGEND = (
     "SD is the standard deviation over seeds, and Best the best seed's figure. Differences are from the first row, "
     "with Welch's 95% confidence interval over seeds; an interval that holds 0 shows no difference."
@@ -33,23 +32,19 @@ def method_title(name: str) -> str:
     return f"{metric_title(metric)} for {method}" if method else metric_title(metric)
 
 
-def title(table: Table) -> str:
+def title(table: MetricTable) -> str:
     return f"{method_title(table['metric'])}, on {table['split']}"
 
 
-def decimal_places(metric: str) -> int:
-    return 4 if metric.startswith(("bits", "cross", "calibration")) or metric.endswith("probability") else 2
-
-
-def _published_cell(group: Mapping[str, Any]) -> str:
+def _published_cell(group: GroupSummary) -> str:
     """Blank if the paper has no such figure, and "unknown" if it has one that the file of figures lacks."""
     figure = group.get("published", "")
     return "unknown" if figure is None else str(figure)
 
 
-def cells(table: Table) -> tuple[Row, list[Row]]:
+def cells(table: MetricTable) -> tuple[Row, list[Row]]:
     """The header and the rows. Columns that no group has are left out."""
-    places = decimal_places(table["metric"])
+    places = metric_named(table["metric"]).decimals
 
     def number(value: float | None, form: str = f".{places}f") -> str:
         return "" if value is None else format(value, form)
@@ -75,7 +70,7 @@ def cells(table: Table) -> tuple[Row, list[Row]]:
     return header, [[row[name] for name in header] for row in rows]
 
 
-def bootstrap_line(tests: Sequence[Mapping[str, Any]]) -> str:
+def bootstrap_line(tests: Sequence[RunTest]) -> str:
     by_run = "; ".join(f"{test['difference']:+.2f} (p = {test['p']:.3f})" for test in tests)
     return f"sacreBLEU's paired bootstrap, run by run, gives {by_run}. It resamples the test sentences, not the seeds."
 

@@ -28,7 +28,7 @@ class Share:
     environment: dict[str, str]
 
 
-def share_out(jobs: int | None, cpu: bool) -> list[Share]:
+def assign_devices(jobs: int | None, cpu: bool) -> list[Share]:
     """By default one job to a GPU. Fewer jobs get several GPUs each, and more jobs share them."""
     check_count("--jobs", jobs or 1, MOST_PROCESSES)
     import torch

@@ -5,26 +5,27 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from cas_lstm_plugins.architectures import Architecture, Settings, find_architecture
+from cas_lstm_plugins.architectures.base import flag_name
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.inference.building import build_models
-from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput, Evaluation
-from cas_lstm_plugins.inference.metrics import Metrics
+from cas_lstm_plugins.inference.evaluation import EvalOptions, Evaluation
+from cas_lstm_plugins.inference.metrics import METRICS, Metrics
 from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage import splits
 from cas_lstm_plugins.storage.manifest import DataManifest, Manifest, read_manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.files.reading import name_of
 from cas_lstm_plugins.text.files.segments import TextLayout, read_segments
 from cas_lstm_plugins.text.vocabularies import units
-from cas_lstm_plugins.text.vocabularies.subwords import EOS
 from cas_lstm_plugins.text.vocabularies.unknown_text import warn_if_many_unknown
 
-if TYPE_CHECKING:
-    from torch import Tensor
+Options = TypeVar("Options", bound=EvalOptions)
+Loaded = TypeVar("Loaded")
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,26 @@ class Runtime:
         """The folders' torch models, whose type follows the task."""
         return build_models(folders, self.device, self.length_limit, self.precision)
 
+    def key(self) -> dict[str, object]:
+        """What can change a saved result."""
+        return {"length_limit": self.length_limit} | self.precision_key()
 
-class Family(ABC):
-    """One task. A subclass sets the first four attributes and writes `evaluate`; the rest have defaults.
+    def precision_key(self) -> dict[str, object]:
+        return {} if self.precision == Runtime.precision else {"precision": self.precision}
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalText:
+    """The lines that a model of single lines is evaluated on."""
+
+    lines: list[str]
+    name: str  # what messages call it
+    split: str | None = None  # these two are None for the caller's own text
+    folder: Path | None = None
+
+
+class Family(ABC, Generic[Options, Loaded]):
+    """One task. A subclass sets the first five attributes and writes `load` and `evaluate`; the rest have defaults.
 
     The defaults suit a task whose examples are single lines of text. Each family also has a function that makes its
     data folder, which its `casctl preprocess` command calls. docs/internals/adding-a-task.md has an example.
@@ -51,7 +69,7 @@ class Family(ABC):
     title: ClassVar[str]  # as in "a model for language modelling"
     main_command: ClassVar[str]  # what to suggest to someone who gave its model to another command
     metrics_type: ClassVar[type[Metrics]]
-    other_metrics: ClassVar[Mapping[str, type[Metrics]]] = {}  # what commands besides `evaluate` save, by command
+    options_type: type[Options]  # its fields are the options that `evaluate` takes
 
     @property
     def models_title(self) -> str:
@@ -65,14 +83,6 @@ class Family(ABC):
     def text_endings(self, manifest: Manifest) -> Sequence[str]:
         """The endings of the files that keep an evaluation split's text."""
         return ["txt"]
-
-    def data_title(self, manifest: Manifest) -> str:
-        """What a message calls text of this kind."""
-        return self.title
-
-    def reads(self, model: Manifest, data: DataManifest) -> bool:
-        """Whether a model of this family can be evaluated on the text of that data folder."""
-        return data.task == self.name
 
     def drop_reasons(self, data: DataManifest) -> Mapping[str, str]:
         """Words for each reason for which preprocessing leaves an example out."""
@@ -98,7 +108,7 @@ class Family(ABC):
 
     # Training. `args` are fairseq-train's parsed arguments.
 
-    selection_metrics: ClassVar[Mapping[str, Settings]] = {}  # what --select-by takes besides "loss", with its flags
+    selection_metrics: ClassVar[Mapping[str, Settings]] = {}  # what --select-by takes besides "loss"; see `selecting`
     length_options: ClassVar[Sequence[str]] = ()  # for each side, an option that limits its length
 
     def trains(self, architecture: Architecture) -> bool:
@@ -117,17 +127,17 @@ class Family(ABC):
         has_nll = args.sentence_avg or hasattr(args, "label_smoothing")
         return ["loss", "ppl", "nll_loss"] if has_nll else ["loss", "ppl"]
 
-    def check_training(self, args: Namespace, data: DataManifest) -> None:  # noqa: B027 (optional)
+    def check_training(self, args: Namespace, data: DataManifest) -> None:
         """Raise `UserError` for settings that this task cannot train with."""
 
-    def check_fine_tuning(self, parent: ModelFolder, data: DataManifest) -> None:  # noqa: B027 (optional)
+    def check_fine_tuning(self, parent: ModelFolder, data: DataManifest) -> None:
         """Raise `UserError` if `parent`, which has the data's vocabulary, cannot go on to train on it."""
 
-    def run_details(self, data: DataManifest, earlier: Sequence[Manifest], args: Namespace) -> dict[str, Any]:
+    def run_details(self, data: DataManifest, earlier: Sequence[Manifest], args: Namespace) -> dict[str, object]:
         """The family's keys for a run's manifest. `earlier` are those of the run so far and of its parent."""
         return data.details
 
-    def stock_run_details(self, manifest: Manifest, task_options: Mapping[str, Any]) -> dict[str, Any]:
+    def stock_run_details(self, manifest: Manifest, task_options: Mapping[str, Any]) -> dict[str, object]:
         """The family's keys for a run that fairseq-train made alone, from its data's manifest and its task."""
         return manifest.details
 
@@ -135,7 +145,9 @@ class Family(ABC):
         """Sentences to print when training starts."""
         return []
 
-    def training_warnings(self, data: DataManifest, split: str, selected_by: str, best: Mapping[str, Any]) -> list[str]:
+    def training_warnings(
+        self, data: DataManifest, split: str, selected_by: str, best: Mapping[str, float]
+    ) -> list[str]:
         """What to tell the user when training ends. `best` has the best checkpoint's metrics on that split."""
         return []
 
@@ -151,7 +163,7 @@ class Family(ABC):
         """What an export's model card says of the data, besides its sizes: a text for each heading, with no path."""
         return {}
 
-    def export_details(self, folder: ModelFolder) -> dict[str, Any]:
+    def export_details(self, folder: ModelFolder) -> dict[str, object]:
         """The family's keys for an export's manifest. `folder` is the run, with the weights that are exported."""
         return folder.manifest.details
 
@@ -159,37 +171,35 @@ class Family(ABC):
         """What models must share, besides their vocabulary, to work together."""
         return None
 
-    def load(self, folders: Sequence[ModelFolder], runtime: Runtime) -> Any:
-        """The object that does the task; by default a list of the torch models."""
-        return runtime.build(folders)
-
-    def eval_options(self, folders: Sequence[ModelFolder], config: EvalConfig) -> set[str]:
-        """The options of `casctl evaluate`, beyond the general ones, that mean something to these models."""
-        return set()
+    @abstractmethod
+    def load(self, folders: Sequence[ModelFolder], runtime: Runtime) -> Loaded:
+        """The object that does the task."""
 
     @abstractmethod
-    def evaluate(self, folders: Sequence[ModelFolder], config: EvalConfig, announce: Announce) -> Evaluation:
-        """Measure the models on `config.text`."""
+    def evaluate(
+        self, folders: Sequence[ModelFolder], options: Options, load: Callable[[], Loaded], announce: Announce
+    ) -> Evaluation:
+        """Measure the models. Call `load` once the text has been read, so that bad text is refused at once."""
 
-    def is_outdated(self, manifest: Manifest, evaluation: Evaluation, method: Mapping[str, Any]) -> bool:
+    def is_outdated(self, manifest: Manifest, evaluation: Evaluation, method: Mapping[str, object]) -> bool:
         """Whether an evaluation that an earlier release saved, with the options in `method`, must be made again."""
         return False
 
-    def paired_test(self, metric: str, ours: Evaluation, theirs: Evaluation) -> dict[str, float] | None:
-        """The "difference" of two systems and its "p" over the test examples, if the metric has such a test."""
-        return None
-
-    def find_split(self, folder: ModelFolder, text: EvalInput) -> splits.StoredSplit:
-        """The stored split that `text` names."""
-        if text.data is not None:
-            data = read_manifest(text.data, DataManifest)
-            if not self.reads(folder.manifest, data):
-                theirs = self.data_title(data) if data.task == self.name else f"for the task '{data.task}'"
+    def find_split(self, folder: ModelFolder, name: str | None, data: Path | None) -> splits.StoredSplit:
+        """A stored split, of the model's own text or of a data folder that has such text."""
+        endings = self.text_endings(folder.manifest)
+        if data is not None:
+            manifest = read_manifest(data, DataManifest)
+            if manifest.task != self.name:
                 raise UserError(
-                    f"{text.data} is {theirs} but the model is {self.data_title(folder.manifest)}. Give matching data."
+                    f"{data} is for the task '{manifest.task}' but the model is for {self.title}. Give matching data."
                 )
-        source = text.data or splits.text_folder(folder)
-        return splits.choose_split(source, text.split, self.text_endings(folder.manifest))
+            theirs = self.text_endings(manifest)
+            if sorted(theirs) != sorted(endings):
+                raise UserError(
+                    f"{data} is {'-'.join(theirs)} but the model is {'-'.join(endings)}. Give matching data."
+                )
+        return splits.choose_split(data or splits.text_folder(folder), name, endings)
 
     # Inspecting. Tokens here have no end-of-sentence.
 
@@ -207,21 +217,6 @@ class Family(ABC):
         """What an encoder-decoder model writes for `source`; None if the model has only one side."""
         return None
 
-    def run_line(self, model: Any, source: list[int], target: list[int] | None) -> Tensor | None:
-        """Run the model once, so that its layers can be recorded. Returns its attention [target, source], if any."""
-        import torch
-
-        if target is None:
-            model(torch.tensor([[EOS, *source]]))
-            return None
-        encoded = model.encoder(torch.tensor([[*source, EOS]]))
-        _, attention = model.decoder.attend(torch.tensor([[EOS, *target]]), encoded)
-        return None if attention is None else attention[0]
-
-    def line_views(self, folder: ModelFolder, model: Any, line: str) -> list[dict[str, Any]]:
-        """Views of a whole line, which `casctl inspect` puts before those of the layers."""
-        return []
-
 
 def require_preset(args: Namespace, component: str) -> str:
     """The architecture's "task" or "criterion", where casctl works with no other."""
@@ -230,3 +225,29 @@ def require_preset(args: Namespace, component: str) -> str:
     if given != expected:
         raise UserError(f"casctl trains {args.arch} with the {component} {expected}. Leave out --{component} {given}.")
     return given
+
+
+def selecting(metric: str) -> Settings:
+    """The flags with which a metric picks the best checkpoint."""
+    return {"best_checkpoint_metric": metric, "maximize_best_checkpoint_metric": METRICS[metric].higher_is_better}
+
+
+def options_for(family: Family[Options, Loaded], given: Mapping[str, object]) -> Options:
+    """A family's options of evaluation, from keywords. Those of another family are refused."""
+    accepted = {option.name for option in fields(family.options_type)}
+    for name in given:
+        if name not in accepted:
+            raise UserError(f"{flag_name(name)} is not for {family.models_title}. Leave it out.")
+    return family.options_type(**given)
+
+
+def read_eval_text(family: Family[Options, Loaded], model: ModelFolder, options: Options) -> EvalText:
+    if options.source:
+        lines = units.read_lm_lines(options.source, model.manifest.unit, options.encoding, layout=options.text_layout())
+        text = EvalText(lines=list(lines), name=name_of(options.source))
+    else:
+        split = family.find_split(model, options.split, options.data_folder)
+        text = EvalText(lines=split.lines(), name=f"The '{split.name}' split", split=split.name, folder=split.folder)
+    if not text.lines:
+        raise UserError(f"{text.name} is empty. Give one sentence on each line.")
+    return text

@@ -11,8 +11,11 @@ from cas_lstm_plugins.analysis import views
 from cas_lstm_plugins.analysis.probing import Part, recording
 from cas_lstm_plugins.analysis.views import View
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families import family_of
-from cas_lstm_plugins.inference.building import build_models
+from cas_lstm_plugins.families import Runtime, family_of
+from cas_lstm_plugins.families.classification.classifier import Classifier
+from cas_lstm_plugins.families.classification.info import ClassificationInfo
+from cas_lstm_plugins.families.loading import origin_of
+from cas_lstm_plugins.models.classifier import SentenceClassifier
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.text.vocabularies.subwords import EOS, UNK
 from cas_lstm_plugins.text.vocabularies.symbols import Symbols, cut
@@ -76,8 +79,9 @@ class _Recording:
 class Inspector:
     """Works on the CPU, a line at a time, each on its own."""
 
-    def __init__(self, folder: ModelFolder, max_tokens: int) -> None:
-        [self._model] = build_models([folder], "cpu")
+    def __init__(self, folder: ModelFolder, max_tokens: int, precision: str = "fp32") -> None:
+        self._origin = origin_of([folder], Runtime("cpu", precision=precision))
+        [self._model] = self._origin.runtime.build([folder])
         self._folder = folder
         self._family = family_of(folder.manifest)
         self._reader = LineReader(folder, max_tokens)
@@ -88,6 +92,26 @@ class Inspector:
         tokens = self._family.output_for(self._model, source.tokens)
         return None if tokens is None else self._reader.from_tokens(tokens)
 
+    def _run(self, source: list[int], target: list[int] | None) -> torch.Tensor | None:
+        """Run the model once, so that its layers can be recorded. Returns its attention [target, source], if any."""
+        model = self._model
+        if isinstance(model, SentenceClassifier):
+            model.sentences(torch.tensor([source]))
+            return None
+        if target is None:
+            model(torch.tensor([[EOS, *source]]))
+            return None
+        encoded = model.encoder(torch.tensor([[*source, EOS]]))
+        _, attention = model.decoder.attend(torch.tensor([[EOS, *target]]), encoded)
+        return None if attention is None else attention[0]
+
+    def _label_views(self, line: str) -> list[View]:
+        """What a classifier of single texts makes of the line."""
+        if not isinstance(self._model, SentenceClassifier) or self._folder.manifest.info(ClassificationInfo).sides != 1:
+            return []
+        [result] = Classifier(self._origin, [self._model]).classify([line])
+        return [{"view": "label", "part": "", "label": result.label, "probabilities": result.probabilities}]
+
     def _record(self, text: str, given_target: str | None) -> _Recording | None:
         """None if the text has no token."""
         source = self._reader.from_text(text, 0)
@@ -95,7 +119,7 @@ class Inspector:
             return None
         target = self._target(source, given_target)
         with recording(self._model) as parts:
-            attention = self._family.run_line(self._model, source.tokens, target.tokens if target else None)
+            attention = self._run(source.tokens, target.tokens if target else None)
         return _Recording(source=source, target=target, parts=parts, attention=attention)
 
     def _with_end(self, line: Line) -> list[str]:
@@ -143,7 +167,7 @@ class Inspector:
         if recorded is None:
             raise UserError(f"'{lines[shown]}' has no token to show. Give a line of text.")
         self._warn(recorded)
-        result = [*self._family.line_views(self._folder, self._model, lines[shown]), *self._views_by_token(recorded)]
+        result = [*self._label_views(lines[shown]), *self._views_by_token(recorded)]
         if any(view["view"] == "gates" for view in result):
             others = (self._record(lines[n], targets[n]) for n in range(len(lines)) if n != shown)
             result += self._histograms(itertools.chain([recorded], others))

@@ -7,15 +7,8 @@ from pathlib import Path
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families import Family, Runtime, family_of
+from cas_lstm_plugins.families.loaded import Origin
 from cas_lstm_plugins.storage.model_folder import ModelFolder, read_model_folder
-
-
-class LoadedModel:
-    """What all the objects from `cas_lstm_plugins.load` share. They can be pickled, and then need no folder."""
-
-    def __init__(self, folders: Sequence[ModelFolder], runtime: Runtime) -> None:
-        self.folders = folders
-        self.runtime = runtime
 
 
 def open_model(path: Path, checkpoint: str = "best") -> ModelFolder:
@@ -48,3 +41,8 @@ def open_ensemble(paths: Sequence[str | os.PathLike[str]], checkpoint: str, *acc
                 "ensemble. Train both on one data folder, or preprocess with --vocab-from."
             )
     return folders
+
+
+def origin_of(folders: Sequence[ModelFolder], runtime: Runtime) -> Origin:
+    """An opened model or ensemble, ready to be evaluated."""
+    return Origin(family_of(folders[0].manifest), folders, runtime)

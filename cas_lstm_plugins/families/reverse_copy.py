@@ -3,18 +3,18 @@
 import math
 import random
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from cas_lstm_plugins.architectures import Architecture, Settings
 from cas_lstm_plugins.errors import UserError, check_count
-from cas_lstm_plugins.families.base import Family, Runtime
-from cas_lstm_plugins.families.lm.eval_text import read_eval_text
+from cas_lstm_plugins.families.base import Family, Runtime, read_eval_text
+from cas_lstm_plugins.families.lm import LANGUAGE_MODELLING
 from cas_lstm_plugins.families.lm.metrics import Perplexity, perplexity_of
 from cas_lstm_plugins.files import atomic_dir
-from cas_lstm_plugins.inference.evaluation import EvalConfig, Evaluation
+from cas_lstm_plugins.inference.evaluation import EvalOptions, Evaluation
 from cas_lstm_plugins.inference.metrics import Metrics, Summary
 from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage import data_folder, data_writing
@@ -23,6 +23,11 @@ from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.text.vocabularies.subwords import EOS, PAD, UNK
 from cas_lstm_plugins.text.vocabularies.symbols import Symbols
 from cas_lstm_plugins.text.vocabularies.units import prepare
+
+if TYPE_CHECKING:
+    from cas_lstm_plugins.models.base import EncoderDecoder
+
+Models = Sequence["EncoderDecoder"]
 
 TASK = "reverse-copy"
 _LONGEST = 10_000  # tokens in a line
@@ -67,9 +72,6 @@ def preprocess_reverse_copy(out: Path, options: ReverseCopyOptions = ReverseCopy
 
 @dataclass(frozen=True, kw_only=True)
 class ReverseCopyMetrics(Perplexity, Metrics):
-    higher_is_better = ("accuracy", "exact_match")
-    lower_is_better = ("perplexity", "cross_entropy")
-
     accuracy: float  # per cent of tokens
     exact_match: float  # per cent of lines
     sentences: int
@@ -86,7 +88,7 @@ class ReverseCopyMetrics(Perplexity, Metrics):
         return ["cross_entropy", "exact_match"]
 
 
-def _score(models: Sequence[Any], sources: list[list[int]], batch_size: int) -> list[tuple[float, int]]:
+def _score(models: Models, sources: list[list[int]], batch_size: int) -> list[tuple[float, int]]:
     """The log-probability of each reversal and its number of wrong tokens, each after the true ones before it."""
     from cas_lstm_plugins.inference.batching import map_batches, mean_log_probs, padded
 
@@ -105,30 +107,33 @@ def _score(models: Sequence[Any], sources: list[list[int]], batch_size: int) -> 
     return map_batches([len(source) for source in sources], batch_size, score_batch)
 
 
-class ReverseCopyFamily(Family):
+class ReverseCopyFamily(Family[EvalOptions, Models]):
     name = TASK
     title = "reverse copy"
     main_command = "evaluate"
     metrics_type = ReverseCopyMetrics
+    options_type = EvalOptions
 
     def model_defaults(self, data: DataManifest, architecture: Architecture) -> Settings:
         return {"closed_vocabulary": True}
 
     def check_training(self, args: Namespace, data: DataManifest) -> None:
-        from cas_lstm_plugins.families.lm.checks import check_training
+        LANGUAGE_MODELLING.check_training(args, data)
 
-        check_training(args, data)
+    def load(self, folders: Sequence[ModelFolder], runtime: Runtime) -> Models:
+        return runtime.build(folders)
 
-    def evaluate(self, folders: Sequence[ModelFolder], config: EvalConfig, announce: Announce) -> Evaluation:
-        text = read_eval_text(self, folders[0], config.text)
+    def evaluate(
+        self, folders: Sequence[ModelFolder], options: EvalOptions, load: Callable[[], Models], announce: Announce
+    ) -> Evaluation:
+        text = read_eval_text(self, folders[0], options)
         sources = folders[0].vocabulary.encode([prepare(line, "word") for line in text.lines])
         for number, source in enumerate(sources, 1):
             if UNK in source:
                 raise UserError(
                     f"{text.name}, line {number}: has a word that is not one of the task's numbers. Remove it."
                 )
-        models = self.load(folders, Runtime(config.device, config.length_limit))
-        log_probs, errors = zip(*_score(models, sources, config.decoding.batch_size), strict=True)
+        log_probs, errors = zip(*_score(load(), sources, options.batch_size), strict=True)
         tokens = sum(len(source) + 1 for source in sources)
         metrics = ReverseCopyMetrics(
             **vars(perplexity_of(math.fsum(log_probs), tokens, "word")),
@@ -139,7 +144,7 @@ class ReverseCopyFamily(Family):
         )
         return Evaluation(metrics=metrics)
 
-    def output_for(self, model: Any, source: list[int]) -> list[int]:
+    def output_for(self, model: object, source: list[int]) -> list[int]:
         return source[::-1]
 
 

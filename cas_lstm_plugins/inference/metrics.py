@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import NamedTuple
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
 
@@ -14,6 +14,12 @@ class Metric:
     title: str
     higher_is_better: bool
     decimals: int
+    unit: str = ""
+
+    @property
+    def label(self) -> str:
+        """The title as it stands inside a sentence."""
+        return self.title if self.title.isupper() else self.title[0].lower() + self.title[1:]
 
     def format(self, value: float, sign: str = "") -> str:
         return f"{value:{sign}.{self.decimals}f}"
@@ -24,7 +30,7 @@ METRICS = {
     "bleu": Metric("BLEU", higher_is_better=True, decimals=2),
     "tokenized_bleu": Metric("Tokenised BLEU", higher_is_better=True, decimals=2),
     "chrf": Metric("chrF", higher_is_better=True, decimals=2),
-    "accuracy": Metric("Accuracy", higher_is_better=True, decimals=2),
+    "accuracy": Metric("Accuracy", higher_is_better=True, decimals=2, unit="%"),
     "macro_f1": Metric("Macro F1", higher_is_better=True, decimals=2),
     "exact_match": Metric("Exact match", higher_is_better=True, decimals=2),
     "f1": Metric("Sentence F1", higher_is_better=True, decimals=2),
@@ -58,12 +64,21 @@ class Table:
 Summary = list[str | Table]  # lines of text and tables, in the order in which they are printed
 
 
+class PairedTest(NamedTuple):
+    """How two systems differ on the same test examples."""
+
+    difference: float
+    p: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Metrics(ABC):
-    """Each family has a subclass, whose fields are the keys that `casctl evaluate --json` prints."""
+    """Each family has a subclass, whose fields are the keys that `casctl evaluate --json` prints.
 
-    higher_is_better: ClassVar[tuple[str, ...]] = ()  # the fields by which runs can be compared, with the next
-    lower_is_better: ClassVar[tuple[str, ...]] = ()
+    Runs can be compared by those of its fields that are in `METRICS`.
+    """
+
+    higher_is_better = tuple(name for name, metric in METRICS.items() if metric.higher_is_better)
 
     split: str | None  # None for the user's own files
 
@@ -81,8 +96,7 @@ class Metrics(ABC):
 
     def values(self) -> dict[str, float]:
         """Every metric that runs can be compared by."""
-        by_name = {name: getattr(self, name) for name in (*self.higher_is_better, *self.lower_is_better)}
-        return {name: value for name, value in by_name.items() if value is not None}
+        return {name: value for name, value in vars(self).items() if name in METRICS and value is not None}
 
     def value(self, metric: str) -> float:
         values = self.values()
@@ -94,11 +108,11 @@ class Metrics(ABC):
             )
         return values[metric]
 
-    @classmethod
-    def best_of(cls, values: Sequence[float], metric: str) -> float:
-        return max(values) if metric.partition(":")[0] in cls.higher_is_better else min(values)
+    @staticmethod
+    def best_of(values: Sequence[float], metric: str) -> float:
+        return max(values) if metric_named(metric).higher_is_better else min(values)
 
-    def basis(self) -> dict[str, Any]:
+    def basis(self) -> dict[str, object]:
         """What must be the same, besides the text and the options, for two results to compare."""
         return {}
 
@@ -108,6 +122,16 @@ class Metrics(ABC):
 
     def signature_of(self, metric: str) -> str | None:
         """The settings that a report quotes under that metric's table."""
+        return None
+
+    def of_outputs(self, outputs: Sequence[str], references: Sequence[str]) -> "Metrics | None":
+        """Another system's output, measured as this result was. None unless the task is to write text."""
+        return None
+
+    def paired_test(
+        self, metric: str, ours: Sequence[str], theirs: Sequence[str], references: Sequence[str]
+    ) -> PairedTest | None:
+        """Of two systems' outputs, if the metric has such a test."""
         return None
 
     def by_length_curve(self) -> dict[int, float] | None:

@@ -7,6 +7,7 @@ import signal
 from typing import Any
 
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.inference.metrics import METRICS
 
 Event = dict[str, Any]
 
@@ -22,12 +23,10 @@ _NCCL_TIMEOUT = re.compile(r"Watchdog caught collective operation timeout.*?(?:O
 _NCCL_PEER = re.compile(r"(?:closed by remote peer|completion from peer) ([^\s<]+)")
 _NCCL_LOST_PEER = re.compile(r"ncclRemoteError|remote process exited or there was a network error")
 _LOOK_ELSEWHERE = "Look for the cause on the other machines."
-_METRICS = {
+_LOGGED = {  # fairseq's name, and ours
     "loss": "loss",
     "ppl": "perplexity",
-    "bleu": "bleu",
-    "accuracy": "accuracy",
-    "macro_f1": "macro_f1",
+    **{name: name for name in METRICS},
     "wps": "tokens_per_second",
     "lr": "learning_rate",
     "gnorm": "gradient_norm",
@@ -64,7 +63,7 @@ def parse_event(line: str) -> Event | None:
         event["split"] = tag
     if "update" in record:
         event["epochs_done"] = record["update"]
-    for theirs, ours in _METRICS.items():
+    for theirs, ours in _LOGGED.items():
         if record.get(theirs) is not None:
             value = float(record[theirs])
             event[ours] = value if math.isfinite(value) else None  # JSON has no NaN

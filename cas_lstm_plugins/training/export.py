@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 
 import cas_lstm_plugins
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families import family_of
-from cas_lstm_plugins.families.loading import open_model
+from cas_lstm_plugins.families import Runtime, family_of
+from cas_lstm_plugins.families.loading import open_model, origin_of
 from cas_lstm_plugins.files import atomic_dir
-from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput
 from cas_lstm_plugins.inference.metrics import Metrics, metric_title
 from cas_lstm_plugins.storage import data_folder, run_folder
 from cas_lstm_plugins.storage.manifest import ExportManifest, write_manifest
@@ -37,8 +36,8 @@ def _mean_weights(checkpoints: list[Weights]) -> Weights:
 
 
 def _validate(model: ModelFolder) -> Metrics:
-    config = EvalConfig(text=EvalInput(split="valid"))
-    return family_of(model.manifest).evaluate([model], config, lambda stage: None).metrics
+    origin = origin_of([model], Runtime())
+    return origin.measure(origin.family.options_type(split="valid")).metrics
 
 
 def _is_worse(mean: Metrics, best: ModelFolder) -> bool:

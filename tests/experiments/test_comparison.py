@@ -12,12 +12,12 @@ from scipy import stats
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.experiments import tables
-from cas_lstm_plugins.experiments.search import draw_trials
-from cas_lstm_plugins.experiments.statistics import welch_interval
-from cas_lstm_plugins.experiments.workers import share_out
+from cas_lstm_plugins.experiments.results import welch_interval
+from cas_lstm_plugins.experiments.sweep import draw_trials
+from cas_lstm_plugins.experiments.workers import assign_devices
 from cas_lstm_plugins.families.lm.metrics import LMMetrics, perplexity_of
 from cas_lstm_plugins.families.translation.bleu import Scorer, paired_bootstrap
-from cas_lstm_plugins.families.translation.metrics import TranslationMetrics
+from cas_lstm_plugins.families.translation.evaluation import TranslationMetrics
 from cas_lstm_plugins.records import from_json, to_json
 from tests.helpers.gpu_mocks import H100, pretend_gpus
 
@@ -57,8 +57,8 @@ def test_the_bootstrap_is_that_of_the_sacrebleu_command(tmp_path):
     command = [sys.executable, "-m", "sacrebleu", "references", "-i", "theirs", "ours", "--paired-bs", "-f", "json"]
     _, expected = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout)
     signature = Scorer("13a")(texts["ours"], references)["signature"]
-    assert paired_bootstrap(texts["ours"], texts["theirs"], references, signature)["p"] == expected["BLEU"]["p_value"]
-    assert paired_bootstrap(texts["ours"], texts["ours"], references, signature) == {"difference": 0, "p": 1}
+    assert paired_bootstrap(texts["ours"], texts["theirs"], references, signature).p == expected["BLEU"]["p_value"]
+    assert paired_bootstrap(texts["ours"], texts["ours"], references, signature) == (0, 1)
 
 
 @pytest.mark.parametrize("name", ["a_b|c&d*", "<i>x</i> $x$", "`a` [b](c) ~~d~~", "_e_ **f** \\| &amp;"])
@@ -100,5 +100,5 @@ def test_a_bad_range_is_refused(entry):
 def test_jobs_share_out_the_visible_gpus(monkeypatch, jobs, expected):
     pretend_gpus(monkeypatch, [H100] * 4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,5,3,1")
-    shares = [(own.environment["CUDA_VISIBLE_DEVICES"], own.processes) for own in share_out(jobs, cpu=False)]
+    shares = [(own.environment["CUDA_VISIBLE_DEVICES"], own.processes) for own in assign_devices(jobs, cpu=False)]
     assert shares == [(own, own.count(",") + 1) for own in expected.split()]

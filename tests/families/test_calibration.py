@@ -9,7 +9,7 @@ import cas_lstm_plugins
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.families.classification import calibration
 from cas_lstm_plugins.families.classification.calibration import fit_temperature
-from cas_lstm_plugins.families.classification.metrics import calibration_error
+from cas_lstm_plugins.families.classification.evaluation import calibration_error
 from cas_lstm_plugins.families.classification.preprocess import ClassificationOptions, preprocess_classification
 
 TEXTS = ["good w1 w2", "w3 bad"]

@@ -10,12 +10,11 @@ from hypothesis import strategies as st
 import cas_lstm_plugins
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora import protocols, verb_final
-from cas_lstm_plugins.families import TRANSLATION
+from cas_lstm_plugins.families import TRANSLATION, Runtime
 from cas_lstm_plugins.families.lm.preprocess import LMOptions, preprocess_lm
-from cas_lstm_plugins.families.loading import open_model
+from cas_lstm_plugins.families.loading import open_model, origin_of
 from cas_lstm_plugins.families.translation.info import stored_pairs
 from cas_lstm_plugins.families.translation.preprocess import TranslationOptions, preprocess_translation
-from cas_lstm_plugins.inference.evaluation import EvalConfig
 from cas_lstm_plugins.storage import data_folder
 from cas_lstm_plugins.text.files.reading import read_lines
 from cas_lstm_plugins.text.files.segments import read_segments
@@ -103,7 +102,7 @@ def test_a_tokenised_model_takes_and_gives_raw_text(tmp_path, corpus, fit):
         translator.score(sources, references)[0].log_prob
         == translator.score(sources, map(str.lower, references))[0].log_prob
     )
-    metrics = TRANSLATION.evaluate([open_model(tmp_path / "run")], EvalConfig(), print).metrics
+    metrics = origin_of([open_model(tmp_path / "run")], Runtime()).evaluate(TRANSLATION.options_type())
     expected = sacrebleu.corpus_bleu(found, [references], lowercase=True).score
     assert metrics.bleu == expected == pytest.approx(metrics.tokenized_bleu) and "case:lc" in metrics.signature
     more = preprocess_translation(corpus, tmp_path / "more", vocab_from=tmp_path / "model")

@@ -5,8 +5,8 @@ import pytest
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.families.lm import stream_evaluation
+from cas_lstm_plugins.families.lm.options import StreamOptions
 from cas_lstm_plugins.families.lm.stream_evaluation import StreamEvaluation
-from cas_lstm_plugins.inference.stream_options import StreamOptions
 
 RARE = 11
 TRAINING = np.random.default_rng(0).integers(4, RARE, 200)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cas_lstm_plugins.families.classification.metrics import label_agreement
+from cas_lstm_plugins.families.classification.evaluation import label_agreement
 from cas_lstm_plugins.models.classifier import TOKENS_AT_ONCE
 from cas_lstm_plugins.plugin.criterions import ClassificationLoss, ClassificationLossConfig
 

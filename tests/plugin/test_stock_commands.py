@@ -21,9 +21,8 @@ import cas_lstm_plugins
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.environment import user_dir
-from cas_lstm_plugins.families import LANGUAGE_MODELLING
+from cas_lstm_plugins.families import LANGUAGE_MODELLING, Runtime
 from cas_lstm_plugins.families.loading import open_ensemble
-from cas_lstm_plugins.inference.evaluation import EvalConfig
 from cas_lstm_plugins.models import MODELS
 from cas_lstm_plugins.storage import run_folder
 from cas_lstm_plugins.training.config import TrainConfig
@@ -119,7 +118,7 @@ def test_language_models_score_and_continue_as_casctl_does(lm_run, lm_data, corp
 @pytest.mark.slow
 def test_eval_lm_scores_a_mogrifier_in_blocks_or_as_one_stream(stream_run, lm_data):
     folders = open_ensemble([stream_run], "best")
-    expected = LANGUAGE_MODELLING.evaluate(folders, EvalConfig(), print).metrics
+    expected = LANGUAGE_MODELLING.load(folders, Runtime()).evaluate()
     command = [PROGRAMS / "fairseq-eval-lm", lm_data, "--path", folders[0].weights, "--user-dir", user_dir()]
     logs = [
         subprocess.run([*command, *words], capture_output=True, encoding="utf-8", check=True).stderr
@@ -191,7 +190,7 @@ def test_a_translation_meets_its_constraint(forked, run, data):
 @pytest.mark.parametrize("arch", LANGUAGE_MODELS)
 def test_a_language_model_trains_scores_and_continues(forked, trained, lm_data, arch):
     path = trained(arch, lm_data)
-    expected = LANGUAGE_MODELLING.evaluate(open_ensemble([path.parent], "best"), EvalConfig(), print).metrics
+    expected = cas_lstm_plugins.load(path.parent).evaluate()
     log = forked("eval-lm", lm_data, "--path", path, *LANGUAGE_MODELS[arch])
     assert float(log.split("Perplexity: ")[1]) == pytest.approx(expected.perplexity, abs=0.006)
     options = ["--task", "language_modeling", "--min-len", 4, "--max-len-b", 4]

@@ -10,7 +10,7 @@ import torch
 from cas_lstm_plugins import UserError, devices, doctor
 from cas_lstm_plugins.experiments.sweep import Sweep, commands
 from cas_lstm_plugins.experiments.sweep import _current_manifest as sweep_manifest
-from cas_lstm_plugins.experiments.workers import share_out
+from cas_lstm_plugins.experiments.workers import assign_devices
 from cas_lstm_plugins.ops import graphs
 from cas_lstm_plugins.ops.fast_paths import FAST_PATHS, Comparison
 from cas_lstm_plugins.storage.manifest import write_manifest
@@ -43,7 +43,7 @@ def test_with_a_driver_that_is_too_old_everything_runs_on_the_cpu_and_says_why_o
     planned = plan()
     assert planned.layout.ranks == 1 and "nccl" not in planned.words
     assert planned.layout.environment(4)["CUDA_VISIBLE_DEVICES"] == ""
-    assert [share.environment["CUDA_VISIBLE_DEVICES"] for share in share_out(None, cpu=False)] == [""]
+    assert [share.environment["CUDA_VISIBLE_DEVICES"] for share in assign_devices(None, cpu=False)] == [""]
     assert devices.default_device() == "cpu"
     [warning] = caplog.messages
     assert "Update the driver" in warning and "the CPU is used" in warning

@@ -104,8 +104,6 @@ class SuiteMetrics(Tally, Metrics):
         suites: By the name of the suite.
     """
 
-    higher_is_better = ("accuracy",)
-
     benchmarks: dict[str, Tally]
     phenomena: dict[str, Tally]
     suites: dict[str, Tally]

@@ -5,16 +5,24 @@ from __future__ import annotations
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, ClassVar
 
 from cas_lstm_plugins.architectures import Architecture, Settings
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.base import Family, Runtime, require_preset
-from cas_lstm_plugins.families.classification.evaluation import evaluate_classifier
+from cas_lstm_plugins.families.base import Family, Runtime, require_preset, selecting
+from cas_lstm_plugins.families.classification.evaluation import (
+    ClassificationEvalOptions,
+    ClassificationMetrics,
+    LabelAgreement,
+    label_agreement,
+    read_test_sets,
+)
 from cas_lstm_plugins.families.classification.info import TASK, ClassificationInfo
-from cas_lstm_plugins.families.classification.metrics import ClassificationMetrics, label_agreement
+from cas_lstm_plugins.families.loaded import Origin
 from cas_lstm_plugins.inference.building import model_config
-from cas_lstm_plugins.inference.evaluation import EvalConfig, Evaluation
+from cas_lstm_plugins.inference.evaluation import Evaluation
+from cas_lstm_plugins.inference.metrics import METRICS
 from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage.manifest import DataManifest, Manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
@@ -28,22 +36,16 @@ if TYPE_CHECKING:
 _LOGGED_PLACES = 3  # of the metrics of a validation
 
 
-def _classifier(folders: Sequence[ModelFolder], models: Sequence[Any]) -> Classifier:
-    from cas_lstm_plugins.families.classification.classifier import Classifier
-
-    return Classifier(folders, models)
-
-
-class ClassificationFamily(Family):
+class ClassificationFamily(Family[ClassificationEvalOptions, "Classifier"]):
     name = TASK
     title = "classification"
     main_command = "classify"
     metrics_type = ClassificationMetrics
+    options_type = ClassificationEvalOptions
     info_type = ClassificationInfo
     row_name = "row"
     selection_metrics: ClassVar[Mapping[str, Settings]] = {
-        "accuracy": {"best_checkpoint_metric": "accuracy", "maximize_best_checkpoint_metric": True},
-        "macro_f1": {"best_checkpoint_metric": "macro_f1", "maximize_best_checkpoint_metric": True},
+        field.name: selecting(field.name) for field in fields(LabelAgreement) if field.name in METRICS
     }
     has_python_api = True
 
@@ -103,7 +105,9 @@ class ClassificationFamily(Family):
             return []
         return [f"Training reads only the first {args.train_length} tokens of each text (--train-length)."]
 
-    def training_warnings(self, data: DataManifest, split: str, selected_by: str, best: Mapping[str, Any]) -> list[str]:
+    def training_warnings(
+        self, data: DataManifest, split: str, selected_by: str, best: Mapping[str, float]
+    ) -> list[str]:
         metric = selected_by if selected_by in self.selection_metrics else "accuracy"
         labels = data.info(ClassificationInfo).labels
         counts = Counter(dict(zip(labels, data.splits[split].labels or (), strict=True)))
@@ -125,7 +129,7 @@ class ClassificationFamily(Family):
         info = manifest.info(ClassificationInfo)
         return {"Labels": "; ".join(info.labels), "Texts in a row": str(info.sides)}
 
-    def export_details(self, folder: ModelFolder) -> dict[str, Any]:
+    def export_details(self, folder: ModelFolder) -> dict[str, object]:
         [temperature] = self.load([folder], Runtime("cpu")).temperatures
         return folder.manifest.details | {"temperature": temperature}
 
@@ -134,36 +138,33 @@ class ClassificationFamily(Family):
         return info.labels, info.sides, info.tokenizer, info.cased
 
     def load(self, folders: Sequence[ModelFolder], runtime: Runtime) -> Classifier:
-        return _classifier(folders, runtime.build(folders))
+        from cas_lstm_plugins.families.classification.classifier import Classifier
 
-    def eval_options(self, folders: Sequence[ModelFolder], config: EvalConfig) -> set[str]:
-        return {"label_column"} if config.text.source else set()
+        return Classifier(Origin(self, folders, runtime), runtime.build(folders))
 
-    def evaluate(self, folders: Sequence[ModelFolder], config: EvalConfig, announce: Announce) -> Evaluation:
-        metrics = evaluate_classifier(self, folders, config)
+    def evaluate(
+        self,
+        folders: Sequence[ModelFolder],
+        options: ClassificationEvalOptions,
+        load: Callable[[], Classifier],
+        announce: Announce,
+    ) -> Evaluation:
+        test_sets = read_test_sets(self, folders[0], options)
+        classifier = load()
+        results = [classifier.measure(test_set, options.batch_size) for test_set in test_sets]
         remedy = self.unknown_text_remedy(folders[0].manifest)
-        for result in metrics.splits.values() if metrics.splits else [metrics]:
+        for result in results:
             name = f"the '{result.split}' split" if result.split else "this text"
             warn_if_many_unknown(name, result.unknown, result.tokens, remedy)
-        return Evaluation(metrics=metrics)
+        by_split = {str(result.split): result for result in results} if len(results) > 1 else None
+        return Evaluation(metrics=replace(results[0], splits=by_split))
 
-    def is_outdated(self, manifest: Manifest, evaluation: Evaluation, method: Mapping[str, Any]) -> bool:
+    def is_outdated(self, manifest: Manifest, evaluation: Evaluation, method: Mapping[str, object]) -> bool:
         return "calibration_error" not in evaluation.metrics.values()
 
     def line_preparer(self, manifest: Manifest) -> Callable[[str, int], str]:
         tokenizer = manifest.info(ClassificationInfo).make_tokenizer()
         return lambda line, side: tokenizer(line)
-
-    def run_line(self, model: Any, source: list[int], target: list[int] | None) -> None:
-        import torch
-
-        model.sentences(torch.tensor([source]))
-
-    def line_views(self, folder: ModelFolder, model: Any, line: str) -> list[dict[str, Any]]:
-        if folder.manifest.info(ClassificationInfo).sides != 1:
-            return []
-        [result] = _classifier([folder], [model]).classify([line])
-        return [{"view": "label", "part": "", "label": result.label, "probabilities": result.probabilities}]
 
 
 CLASSIFICATION = ClassificationFamily()

@@ -1,6 +1,7 @@
 """What `cas_lstm_plugins.load` returns for a classifier."""
 
-import functools
+import dataclasses
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +13,18 @@ from cas_lstm_plugins.analysis.embedding import Embedding, embed_lines
 from cas_lstm_plugins.analysis.words import WordReader
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.classification.calibration import find_temperature
-from cas_lstm_plugins.families.classification.info import ClassificationInfo
+from cas_lstm_plugins.families.classification.evaluation import (
+    ClassificationEvalOptions,
+    ClassificationMetrics,
+    calibration_error,
+    label_agreement,
+)
+from cas_lstm_plugins.families.classification.info import ClassificationInfo, LabelledRows
+from cas_lstm_plugins.families.loaded import LoadedModel, Origin, with_keywords_of
 from cas_lstm_plugins.inference.batching import map_batches, padded
 from cas_lstm_plugins.inference.decoding import Decoding
+from cas_lstm_plugins.models.classifier import SentenceClassifier
+from cas_lstm_plugins.storage.manifest import ExportManifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.text.files.lines import checked_lines, chunks, rows_of
 from cas_lstm_plugins.text.vocabularies.subwords import EOS, UNK
@@ -32,7 +42,7 @@ class Classified:
     unknown: int  # those of them that are not in the vocabulary
 
 
-class Classifier:
+class Classifier(LoadedModel):
     """Labels raw sentences or pairs. The probabilities are calibrated, and several models average theirs.
 
     Example:
@@ -42,21 +52,18 @@ class Classifier:
         'positive'
     """
 
-    def __init__(self, folders: Sequence[ModelFolder], models: Sequence[Any]) -> None:
-        folder = folders[0]
-        info = folder.manifest.info(ClassificationInfo)
+    def __init__(self, origin: Origin, models: Sequence[SentenceClassifier]) -> None:
+        super().__init__(origin)
+        folders = origin.folders
+        info = folders[0].manifest.info(ClassificationInfo)
         self.labels = info.labels
-        self._folders = folders
         self._models = models
-        self._vocabulary = folder.vocabulary
+        self._vocabulary = folders[0].vocabulary
         self._tokenizer = info.make_tokenizer()
         self._sides = info.sides
         self._device = next(models[0].parameters()).device
-
-    @functools.cached_property
-    def temperatures(self) -> list[float]:
-        """What each model's logits are divided by, as fitted on its validation rows."""
-        return [self._temperature(folder, model) for folder, model in zip(self._folders, self._models, strict=True)]
+        # What each model's logits are divided by. Found now, while the folders are sure to be there.
+        self.temperatures = list(map(self._temperature, folders, models))
 
     def classify(
         self, rows: Iterable[str | Sequence[str]], *, batch_size: int = Decoding.batch_size
@@ -72,6 +79,16 @@ class Classifier:
         for chunk in chunks(self._checked(number, row) for number, row in enumerate(rows_of(rows), 1)):
             results += self._classify([self._encode(row) for row in chunk], decoding.batch_size)
         return results
+
+    @with_keywords_of(ClassificationEvalOptions)
+    def evaluate(self, options: ClassificationEvalOptions) -> ClassificationMetrics:
+        """Accuracy, F1 and calibration, as `casctl evaluate` gives them. The arguments are `ClassificationEvalOptions`.
+
+        Example:
+            >>> classifier.evaluate(["A lovely film.", "Dull."], ["positive", "negative"]).accuracy
+            100.0
+        """
+        return self._evaluate(options, ClassificationMetrics)
 
     def embed(
         self, texts: Iterable[str], *, batch_size: int = Decoding.batch_size, **options: Any
@@ -98,7 +115,27 @@ class Classifier:
         vectors = map_batches([len(sentence) for sentence in sentences], batch_size, embed_batch)
         return torch.stack(vectors) if vectors else torch.empty(0, width)
 
-    def _checked(self, number: int, row: Any) -> list[str]:
+    def measure(self, test_set: LabelledRows, batch_size: int) -> ClassificationMetrics:
+        """`evaluate` for rows that have been read."""
+        results = self.classify(test_set.rows, batch_size=batch_size)
+        losses = [
+            -math.log(max(result.probabilities[label], math.ulp(0)))
+            for result, label in zip(results, test_set.true_labels, strict=True)
+        ]
+        confidences = [result.probabilities[result.label] for result in results]
+        is_right = [result.label == label for result, label in zip(results, test_set.true_labels, strict=True)]
+        agreement = label_agreement(test_set.true_labels, [result.label for result in results], self.labels)
+        return ClassificationMetrics(
+            **vars(agreement),
+            tokens=sum(result.tokens for result in results),
+            unknown=sum(result.unknown for result in results),
+            cross_entropy=math.fsum(losses) / len(losses),
+            calibration_error=calibration_error(confidences, is_right),
+            temperatures=self.temperatures,
+            split=test_set.split,
+        )
+
+    def _checked(self, number: int, row: object) -> list[str]:
         texts = list(row) if isinstance(row, tuple | list) else [row]
         if len(texts) != self._sides or not all(isinstance(text, str) for text in texts):
             form = "a pair of str, as in [(first, second)]" if self._sides == 2 else "one str; '' if it is missing"
@@ -118,6 +155,10 @@ class Classifier:
         return torch.stack(map_batches([max(map(len, row)) for row in rows], batch_size, run_batch)).double()
 
     def _temperature(self, folder: ModelFolder, model: torch.nn.Module) -> float:
+        if self.origin.runtime.precision != "fp32" and not isinstance(folder.manifest, ExportManifest):
+            # Fitted in float32, as that of the run's export is.
+            [model] = dataclasses.replace(self.origin.runtime, device="cpu", precision="fp32").build([folder])
+
         def logits_of(rows: list[Sequence[str]]) -> Tensor:
             return self._logits(model, [self._encode(row) for row in rows], Decoding.batch_size)
 

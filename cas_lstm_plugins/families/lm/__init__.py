@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from cas_lstm_plugins.analysis.parsing import ParseMetrics
 from cas_lstm_plugins.analysis.suites.scoring import SuiteMetrics
-from cas_lstm_plugins.architectures import ARCHITECTURES, Architecture, Settings
-from cas_lstm_plugins.families.base import Family, Runtime
-from cas_lstm_plugins.families.lm.eval_text import read_eval_text
+from cas_lstm_plugins.architectures import Architecture, Settings
+from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.families.base import Family, Runtime, read_eval_text, require_preset
 from cas_lstm_plugins.families.lm.info import TASK, LMInfo
 from cas_lstm_plugins.families.lm.metrics import LMMetrics
+from cas_lstm_plugins.families.lm.options import LMEvalOptions
+from cas_lstm_plugins.families.loaded import Origin
 from cas_lstm_plugins.inference.building import is_trained_on_a_stream
-from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput, Evaluation
-from cas_lstm_plugins.inference.stream_options import StreamOptions
+from cas_lstm_plugins.inference.evaluation import Evaluation
 from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage.manifest import DataManifest, Manifest, ModelManifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
@@ -29,25 +29,21 @@ if TYPE_CHECKING:
     from cas_lstm_plugins.families.lm.language_model import LanguageModel
 
 
-def _carries_state(folder: ModelFolder) -> bool:
-    architecture = ARCHITECTURES.get(folder.config["_name"])
-    return bool(folder.config.get("carry_state") or (architecture and architecture.model == "mogrifier_lm"))
+def _check_all_known(args: Namespace, data: DataManifest) -> None:
+    for split in (args.train_subset, *args.valid_subset.split(",")):
+        if split in data.splits and any(data.splits[split].unknown):
+            raise UserError(
+                f"The '{split}' split has unknown tokens, and the model's vocabulary is closed. Remove them."
+            )
 
 
-def _reads_a_stream(folders: Sequence[ModelFolder], config: EvalConfig) -> bool:
-    """Whether these models are evaluated with their state running on from line to line."""
-    if config.streaming.each_line or config.markers or folders[0].manifest.info(LMInfo).cfl:
-        return False
-    return all(_carries_state(folder) for folder in folders)
-
-
-class LMFamily(Family):
+class LMFamily(Family[LMEvalOptions, "LanguageModel"]):
     name = TASK
     title = "language modelling"
     models_title = "language models"
     main_command = "generate"
     metrics_type = LMMetrics
-    other_metrics: ClassVar = {"syntax": SuiteMetrics, "parse": ParseMetrics}
+    options_type = LMEvalOptions
     info_type = LMInfo
     has_python_api = True
 
@@ -78,33 +74,46 @@ class LMFamily(Family):
         return {"closed_vocabulary": data.unit == "byte"}
 
     def check_training(self, args: Namespace, data: DataManifest) -> None:
-        from cas_lstm_plugins.families.lm.checks import check_training
+        from cas_lstm_plugins.plugin.tasks import averaging, sentence_lm, stream_lm
 
-        check_training(args, data)
+        task = require_preset(args, "task")
+        sentence_lm.check_criterion(args)
+        if task == "cas_sentence_lm":
+            sentence_lm.check_task(args)
+        else:
+            averaging.check_averaging(args)
+        if task == "cas_stream_lm":
+            stream_lm.check_streams(args)
+            stream_lm.check_batch(args.max_tokens)
+        if args.sentence_avg and args.criterion == "cas_sequence_loss":
+            raise UserError("This loss is already a mean over sequences. Leave out --sentence-avg.")
+        if getattr(args, "closed_vocabulary", False):
+            _check_all_known(args, data)
 
     def load(self, folders: Sequence[ModelFolder], runtime: Runtime) -> LanguageModel:
         from cas_lstm_plugins.families.lm.language_model import load_language_model
 
-        return load_language_model(folders, runtime.device, runtime.length_limit)
+        return load_language_model(Origin(self, folders, runtime))
 
-    def eval_options(self, folders: Sequence[ModelFolder], config: EvalConfig) -> set[str]:
-        if _reads_a_stream(folders, config):
-            return {field.name for field in dataclasses.fields(StreamOptions)}
-        return {"each_line", "marker"}
-
-    def evaluate(self, folders: Sequence[ModelFolder], config: EvalConfig, announce: Announce) -> Evaluation:
-        text = read_eval_text(self, folders[0], config.text)
+    def evaluate(
+        self,
+        folders: Sequence[ModelFolder],
+        options: LMEvalOptions,
+        load: Callable[[], LanguageModel],
+        announce: Announce,
+    ) -> Evaluation:
+        text = read_eval_text(self, folders[0], options)
         from cas_lstm_plugins.families.lm.evaluation import evaluate_continuations, evaluate_lines, evaluate_stream
 
         def validation_lines() -> list[str]:
-            return self.find_split(folders[0], EvalInput(split="valid", data=config.text.data)).lines()
+            return self.find_split(folders[0], "valid", options.data_folder).lines()
 
-        if _reads_a_stream(folders, config):
-            metrics = evaluate_stream(folders, text, config, validation_lines, announce)
-        elif config.markers:
-            metrics = evaluate_continuations(folders, text, config)
+        if options.reads_a_stream(folders):
+            metrics = evaluate_stream(folders[0], load(), text, options, validation_lines, announce)
+        elif options.marker:
+            metrics = evaluate_continuations(folders[0], load(), text, options)
         else:
-            metrics = evaluate_lines(folders, text, config)
+            metrics = evaluate_lines(folders[0], load(), text, options)
         manifest = folders[0].manifest
         if not manifest.info(LMInfo).cfl:
             text_tokens = metrics.tokens - metrics.sentences  # the end of a line is never unknown

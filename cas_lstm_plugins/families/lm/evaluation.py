@@ -12,12 +12,14 @@ from cas_lstm_plugins.corpora.grammars.cfl import Language, find_language
 from cas_lstm_plugins.corpora.grammars.files import parse_grammar
 from cas_lstm_plugins.corpora.streams import read_tokens
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.lm.eval_text import EvalText
+from cas_lstm_plugins.families.base import EvalText
 from cas_lstm_plugins.families.lm.info import GrammarInfo, LMInfo
-from cas_lstm_plugins.families.lm.language_model import LanguageModel, load_language_model
+from cas_lstm_plugins.families.lm.language_model import LanguageModel
 from cas_lstm_plugins.families.lm.metrics import LengthMetrics, LMMetrics, perplexity_of
+from cas_lstm_plugins.families.lm.options import LMEvalOptions
 from cas_lstm_plugins.families.lm.stream_evaluation import StreamEvaluation
-from cas_lstm_plugins.inference.evaluation import EvalConfig
+from cas_lstm_plugins.inference.decoding import Decoding
+from cas_lstm_plugins.inference.evaluation import listed
 from cas_lstm_plugins.inference.scoring import warm_start
 from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage.manifest import DataManifest, RunManifest, read_manifest
@@ -110,49 +112,50 @@ def _line_metrics(
     )
 
 
-def evaluate_lines(folders: Sequence[ModelFolder], text: EvalText, config: EvalConfig) -> LMMetrics:
-    bound = _lower_bound(folders[0], text)
-    model = load_language_model(folders, config.device, config.length_limit)
+def evaluate_lines(folder: ModelFolder, model: LanguageModel, text: EvalText, options: LMEvalOptions) -> LMMetrics:
+    bound = _lower_bound(folder, text)
     log_probs = []
     tokens = unknown = 0
-    for block in model.score_blocks([text.lines], config.decoding, warn=False):
+    for block in model.score_blocks([text.lines], Decoding(batch_size=options.batch_size), warn=False):
         log_probs += [line.log_prob for line in block]
         tokens += sum(line.tokens for line in block)
         unknown += sum(line.unknown for line in block)
-    metrics = _line_metrics(folders[0], model, text, log_probs, tokens, unknown)
+    metrics = _line_metrics(folder, model, text, log_probs, tokens, unknown)
     return bound.added_to(metrics, log_probs) if bound else metrics
 
 
-def evaluate_continuations(folders: Sequence[ModelFolder], text: EvalText, config: EvalConfig) -> LMMetrics:
+def evaluate_continuations(
+    folder: ModelFolder, model: LanguageModel, text: EvalText, options: LMEvalOptions
+) -> LMMetrics:
     """`evaluate_lines`, with the probability of what follows each line's marker."""
     places = [f"{text.name}, line {number}" for number in range(1, len(text.lines) + 1)]
-    model = load_language_model(folders, config.device, config.length_limit)
     lines = model.reader.read(text.lines, places)
-    starts = [continuation_start(line.words, config.markers, place) for line, place in zip(lines, places, strict=True)]
-    scored = WordScorer(model.models, model.reader, config.decoding.batch_size)(lines)
+    markers = listed(options.marker)
+    starts = [continuation_start(line.words, markers, place) for line, place in zip(lines, places, strict=True)]
+    scored = WordScorer(model.models, model.reader, options.batch_size)(lines)
     tokens = sum(len(line.tokens) + 1 for line in lines)
     unknown = sum(line.tokens.count(UNK) for line in lines)
-    metrics = _line_metrics(folders[0], model, text, [line.log_prob for line in scored], tokens, unknown)
+    metrics = _line_metrics(folder, model, text, [line.log_prob for line in scored], tokens, unknown)
     whole, first_word = continuation_probabilities(scored, starts)
     return dataclasses.replace(metrics, continuation_probability=whole, first_word_probability=first_word)
 
 
 def evaluate_stream(
-    folders: Sequence[ModelFolder],
+    folder: ModelFolder,
+    model: LanguageModel,
     text: EvalText,
-    config: EvalConfig,
+    options: LMEvalOptions,
     validation_lines: Callable[[], list[str]],
     announce: Announce,
 ) -> LMMetrics:
-    """By each of the methods in `config.streaming`. Validation text is read only if a method has to be tuned."""
-    unit = folders[0].manifest.unit
-    model = load_language_model(folders, config.device, config.length_limit)
+    """By each of the methods in `options`. Validation text is read only if a method has to be tuned."""
+    unit = folder.manifest.unit
     evaluation = StreamEvaluation(
         [member.decoder for member in model.models],
-        config.streaming,
+        options,
         characters=unit in ("char", "byte"),
         validation=lambda: model.stream(validation_lines()),
-        training=lambda: read_tokens(training_folder(folders[0], config.text.data) / "train"),
+        training=lambda: read_tokens(training_folder(folder, options.data_folder) / "train"),
         announce=announce,
     )
     tokens = model.stream(text.lines)
@@ -168,7 +171,7 @@ def evaluate_stream(
         sentences=len(text.lines),
         state_across_lines=True,
         split=text.split,
-        text_form=WordForm.from_name(folders[0].manifest.text_form).name,
+        text_form=WordForm.from_name(folder.manifest.text_form).name,
         method=last,
         settings=settings[last],
         methods=results,

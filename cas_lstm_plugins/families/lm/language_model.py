@@ -1,6 +1,7 @@
 """What `cas_lstm_plugins.load` returns for a language model."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import os
@@ -23,13 +24,14 @@ from cas_lstm_plugins.architectures.base import NO_LIMIT
 from cas_lstm_plugins.corpora.benchmarks import Item
 from cas_lstm_plugins.corpora.streams import Tokens
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.families.lm.metrics import LMMetrics
+from cas_lstm_plugins.families.lm.options import LMEvalOptions
+from cas_lstm_plugins.families.loaded import LoadedModel, Origin, with_keywords_of
 from cas_lstm_plugins.inference.batching import map_batches
-from cas_lstm_plugins.inference.building import build_models
 from cas_lstm_plugins.inference.decoding import Decoding, Sampling, ScoredLine
 from cas_lstm_plugins.inference.scoring import TokenScorer, warm_start
 from cas_lstm_plugins.inference.search import Search
 from cas_lstm_plugins.processes import Announce
-from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.text.files.lines import LineWarnings, checked_lines, chunks
 from cas_lstm_plugins.text.trees import read_trees
 from cas_lstm_plugins.text.vocabularies.subwords import EOS, UNK
@@ -44,7 +46,7 @@ class _Line(NamedTuple):
     tokens: list[int]  # with no end-of-sentence
 
 
-class LanguageModel:
+class LanguageModel(LoadedModel):
     """Scores, samples, parses and embeds raw text. Several models average their probabilities.
 
     Each line stands alone unless `continuous` is asked for. The methods that are documented here are the public
@@ -58,7 +60,16 @@ class LanguageModel:
         >>> lines = model.generate(["the dog"], samples=3, seed=1)
     """
 
-    def __init__(self, models: Sequence[Any], vocabulary: Vocabulary, unit: str, closed: bool, form: WordForm) -> None:
+    def __init__(
+        self,
+        models: Sequence[Any],
+        vocabulary: Vocabulary,
+        unit: str,
+        closed: bool,
+        form: WordForm,
+        origin: Origin | None = None,
+    ) -> None:
+        super().__init__(origin)
         self.models = models
         self._search = Search(models)
         self._vocabulary = vocabulary
@@ -66,7 +77,7 @@ class LanguageModel:
         self._closed = closed  # whether unknown tokens have no probability
         self._form = form
         self._limit = min(model.max_length for model in models)
-        self.reader = WordReader(vocabulary, unit, lambda line: form.prepare(line, unit), self._limit, closed)
+        self.reader = WordReader(vocabulary, unit, functools.partial(form.prepare, unit=unit), self._limit, closed)
 
     def with_text_form(
         self, *, lowercase: bool = False, split_punctuation: bool = False, ptb: bool = False
@@ -81,7 +92,7 @@ class LanguageModel:
             ptb: Both, and as in Mikolov's Penn Treebank, read each number as N and leave out punctuation.
         """
         form = self._form | WordForm(lowercase=lowercase, split_punctuation=split_punctuation, ptb=ptb)
-        return LanguageModel(self.models, self._vocabulary, self._unit, self._closed, form)
+        return LanguageModel(self.models, self._vocabulary, self._unit, self._closed, form, self._origin)
 
     def score(
         self,
@@ -115,6 +126,18 @@ class LanguageModel:
         """
         blocks = self.generate_blocks([self._checked(prompts)], Sampling(**options))
         return list(itertools.chain.from_iterable(blocks))
+
+    @with_keywords_of(LMEvalOptions)
+    def evaluate(self, options: LMEvalOptions) -> LMMetrics:
+        """The perplexity, as `casctl evaluate` gives it. The arguments are those of `LMEvalOptions`.
+
+        Example:
+            >>> model.evaluate(split="test").perplexity
+            61.3
+            >>> model.evaluate(["the dog runs"]).tokens
+            4
+        """
+        return self._evaluate(options, LMMetrics)
 
     def syntax(
         self,
@@ -287,8 +310,10 @@ class LanguageModel:
         return texts
 
 
-def load_language_model(folders: Sequence[ModelFolder], device: str, length_limit: int | None) -> LanguageModel:
-    models = build_models(folders, device, length_limit)
+def load_language_model(origin: Origin) -> LanguageModel:
+    folders = origin.folders
+    models = origin.runtime.build(folders)
     closed = all(folder.config["closed_vocabulary"] for folder in folders)
     manifest = folders[0].manifest
-    return LanguageModel(models, folders[0].vocabulary, manifest.unit, closed, WordForm.from_name(manifest.text_form))
+    form = WordForm.from_name(manifest.text_form)
+    return LanguageModel(models, folders[0].vocabulary, manifest.unit, closed, form, origin)

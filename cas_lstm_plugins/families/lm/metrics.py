@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cas_lstm_plugins.architectures.base import flag_name
-from cas_lstm_plugins.inference.metrics import Metrics, Summary, Table
+from cas_lstm_plugins.inference.metrics import METRICS, Metrics, Summary, Table
 from cas_lstm_plugins.records import optional
 
 _METHOD_ROWS = {
@@ -17,6 +17,7 @@ _METHOD_ROWS = {
     "dynamic": "and dynamic evaluation",
     "mc_dropout_and_dynamic": "and both",
 }
+_USUAL_METRICS = ("cross_entropy_difference", "bits_per_char", "perplexity")  # a paper gives the first that there is
 _LARGEST_EXPONENT = 700  # above which exp overflows
 
 
@@ -56,8 +57,7 @@ class LengthMetrics:
 
 @dataclass(frozen=True, kw_only=True)
 class LMMetrics(Perplexity, Metrics):
-    lower_is_better = ("cross_entropy_difference", "bits_per_char", "perplexity", "cross_entropy")  # the main one first
-    higher_is_better = ("continuation_probability", "first_word_probability")
+    """The result of evaluating a language model."""
 
     unknown: int
     sentences: int
@@ -85,23 +85,23 @@ class LMMetrics(Perplexity, Metrics):
             return super().values()
         by_suffix = {"": self.methods["temperature"]} | {f":{name}": result for name, result in self.methods.items()}
         return {
-            name + suffix: getattr(result, name)
+            name + suffix: value
             for suffix, result in by_suffix.items()
-            for name in self.lower_is_better
-            if getattr(result, name, None) is not None
+            for name, value in vars(result).items()
+            if name in METRICS and value is not None
         }
 
     def reported(self) -> list[str]:
         if self.continuation_probability is not None:
-            return list(self.higher_is_better)
-        first = next(name for name in self.lower_is_better if getattr(self, name) is not None)
+            return ["continuation_probability", "first_word_probability"]
+        first = next(name for name in _USUAL_METRICS if getattr(self, name) is not None)
         further_methods = [name for name in self.methods or () if name not in ("plain", "temperature")]
         return [first, *(f"{first}:{name}" for name in further_methods)]
 
     def main(self) -> str:
         return self.reported()[-1 if self.methods else 0]
 
-    def basis(self) -> dict[str, Any]:
+    def basis(self) -> dict[str, object]:
         return {"unit": self.unit, "tokens": self.tokens, "unknown": self.unknown, "text form": self.text_form}
 
     def caveats(self, others: Sequence[Metrics]) -> list[str]:

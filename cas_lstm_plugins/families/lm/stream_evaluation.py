@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cas_lstm_plugins.corpora.streams import Streams, Tokens
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.inference.stream_options import StreamOptions
+from cas_lstm_plugins.families.lm.options import StreamOptions
 from cas_lstm_plugins.models import dynamic, streaming
 from cas_lstm_plugins.models.streaming import StreamDecoder, best_temperature
 from cas_lstm_plugins.ops.graphs import preserved_random_state

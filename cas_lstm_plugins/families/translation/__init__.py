@@ -8,13 +8,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from cas_lstm_plugins.architectures import Settings
-from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.base import Family, Runtime
-from cas_lstm_plugins.families.translation.info import TASK, TranslationInfo, habits_of, stored_pairs, text_form_of
-from cas_lstm_plugins.families.translation.metrics import TranslationMetrics
-from cas_lstm_plugins.families.translation.references import read_test_set
+from cas_lstm_plugins.families.base import Family, Runtime, selecting
+from cas_lstm_plugins.families.translation.evaluation import (
+    TranslationEvalOptions,
+    TranslationMetrics,
+    evaluate_translator,
+    own_test_set,
+    stored_test_set,
+)
+from cas_lstm_plugins.families.translation.info import TASK, TranslationInfo, habits_of, text_form_of
 from cas_lstm_plugins.inference.decoding import DEFAULT_BEAM
-from cas_lstm_plugins.inference.evaluation import EvalConfig, Evaluation
+from cas_lstm_plugins.inference.evaluation import Evaluation
 from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.records import to_json
 from cas_lstm_plugins.storage.manifest import DataManifest, Manifest
@@ -29,11 +33,12 @@ def _languages(manifest: Manifest) -> list[str]:
     return manifest.info(TranslationInfo).languages
 
 
-class TranslationFamily(Family):
+class TranslationFamily(Family[TranslationEvalOptions, "Translator"]):
     name = TASK
     title = "translation"
     main_command = "translate"
     metrics_type = TranslationMetrics
+    options_type = TranslationEvalOptions
     info_type = TranslationInfo
     row_name = "pair"
     selection_metrics: ClassVar[Mapping[str, Settings]] = {
@@ -41,8 +46,7 @@ class TranslationFamily(Family):
             "eval_bleu": True,
             "eval_bleu_args": '{"beam": 1, "max_len_a": 3, "max_len_b": 10}',
             "eval_bleu_remove_bpe": "sentencepiece",
-            "best_checkpoint_metric": "bleu",
-            "maximize_best_checkpoint_metric": True,
+            **selecting("bleu"),
         }
     }
     length_options = ("max_source_positions", "max_target_positions")
@@ -51,12 +55,6 @@ class TranslationFamily(Family):
 
     def text_endings(self, manifest: Manifest) -> Sequence[str]:
         return _languages(manifest)
-
-    def data_title(self, manifest: Manifest) -> str:
-        return "-".join(_languages(manifest))
-
-    def reads(self, model: Manifest, data: DataManifest) -> bool:
-        return data.task == self.name and sorted(_languages(data)) == sorted(_languages(model))
 
     def drop_reasons(self, data: DataManifest) -> Mapping[str, str]:
         if data.settings["protocol"]:
@@ -90,13 +88,13 @@ class TranslationFamily(Family):
         if tokenizer := getattr(args, "eval_bleu_tokenizer", None):
             make_bleu(tokenizer)
 
-    def run_details(self, data: DataManifest, earlier: Sequence[Manifest], args: Namespace) -> dict[str, Any]:
+    def run_details(self, data: DataManifest, earlier: Sequence[Manifest], args: Namespace) -> dict[str, object]:
         # A fine-tuned model still knows the long sentences that its parent was trained on.
         longest = max(manifest.info(TranslationInfo).longest_source for manifest in (data, *earlier))
         tokenizer = getattr(args, "eval_bleu_tokenizer", None) or data.info(TranslationInfo).bleu_tokenizer
         return data.details | {"longest_source": longest, "bleu_tokenizer": tokenizer}
 
-    def stock_run_details(self, manifest: Manifest, task_options: Mapping[str, Any]) -> dict[str, Any]:
+    def stock_run_details(self, manifest: Manifest, task_options: Mapping[str, Any]) -> dict[str, object]:
         info = manifest.info(TranslationInfo)
         # fairseq-train can read a data folder in either direction, and what was chosen for one does not suit the other.
         languages = [task_options["source_lang"], task_options["target_lang"]]
@@ -114,7 +112,7 @@ class TranslationFamily(Family):
     def card_facts(self, manifest: Manifest) -> Mapping[str, str]:
         return {"Languages": " to ".join(_languages(manifest))}
 
-    def export_details(self, folder: ModelFolder) -> dict[str, Any]:
+    def export_details(self, folder: ModelFolder) -> dict[str, object]:
         return to_json(dataclasses.replace(folder.manifest.info(TranslationInfo), habits=habits_of(folder)))
 
     def ensemble_key(self, manifest: Manifest) -> object:
@@ -127,34 +125,25 @@ class TranslationFamily(Family):
 
         return load_translator(folders, Runtime(runtime, length_limit) if isinstance(runtime, str) else runtime)
 
-    def eval_options(self, folders: Sequence[ModelFolder], config: EvalConfig) -> set[str]:
-        return {
-            "reference",
-            "reference_column",
-            "output",
-            "beam",
-            "length_penalty",
-            "tokenize",
-            "lowercase",
-            "max_length",
-        }
-
-    def evaluate(self, folders: Sequence[ModelFolder], config: EvalConfig, announce: Announce) -> Evaluation:
-        text = config.text
-        if text.source and not text.references:
-            raise UserError("BLEU needs a reference translation. Name it with --reference, or with --reference-column.")
-        name = None
-        if text.references:
-            sources, references = read_test_set(text)
+    def evaluate(
+        self,
+        folders: Sequence[ModelFolder],
+        options: TranslationEvalOptions,
+        load: Callable[[], Translator],
+        announce: Announce,
+    ) -> Evaluation:
+        if options.source:
+            test_set = own_test_set(options.source, options)
         else:
-            split = self.find_split(folders[0], text)
-            sources, targets = zip(*stored_pairs(split.folder, split.name, split.endings), strict=True)
-            references, name = [targets], split.name
-        from cas_lstm_plugins.families.translation.evaluation import evaluate_translator
+            test_set = stored_test_set(self.find_split(folders[0], options.split, options.data_folder))
 
-        return evaluate_translator(folders, sources, references, name, config)
+        def translate() -> list[tuple[str, str]]:
+            blocks = load().translate_blocks([test_set.sources], n=1, decoding=options.decoding())
+            return [(best.scored.text, best.as_written) for block in blocks for [best] in block]
 
-    def is_outdated(self, manifest: Manifest, evaluation: Evaluation, method: Mapping[str, Any]) -> bool:
+        return evaluate_translator(folders[0], test_set, options, translate)
+
+    def is_outdated(self, manifest: Manifest, evaluation: Evaluation, method: Mapping[str, object]) -> bool:
         assert isinstance(evaluation.metrics, TranslationMetrics)
         if not manifest.text_form and evaluation.metrics.by_sentence is None:
             return True
@@ -163,14 +152,6 @@ class TranslationFamily(Family):
         if was_chosen or f"|tok:{DEFAULT_TOKENIZER}|" not in evaluation.metrics.signature:
             return False
         return choose_bleu_tokenizer(evaluation.references) != DEFAULT_TOKENIZER
-
-    def paired_test(self, metric: str, ours: Evaluation, theirs: Evaluation) -> dict[str, float] | None:
-        from cas_lstm_plugins.families.translation.bleu import paired_bootstrap
-
-        if metric != "bleu":
-            return None
-        assert isinstance(ours.metrics, TranslationMetrics)
-        return paired_bootstrap(ours.outputs, theirs.outputs, ours.references, ours.metrics.signature)
 
     def line_preparer(self, manifest: Manifest) -> Callable[[str, int], str]:
         return text_form_of(manifest).prepare

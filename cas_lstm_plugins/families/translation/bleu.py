@@ -3,13 +3,13 @@
 import logging
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 from sacrebleu.metrics import BLEU, CHRF
-from sacrebleu.significance import PairedTest
+from sacrebleu.significance import PairedTest as SacreBLEUTest
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.translation.references import References
+from cas_lstm_plugins.inference.metrics import PairedTest
 from cas_lstm_plugins.text.bleu_tokenizers import DEFAULT_TOKENIZER, choose_bleu_tokenizer, make_bleu
 
 logger = logging.getLogger(__name__)
@@ -19,22 +19,28 @@ def _looks_tokenised(lines: Sequence[str]) -> bool:
     return sum(line.rstrip().endswith(" .") for line in lines) >= min(100, max(1, len(lines) / 4))
 
 
-def tokenized_bleu(hypotheses: Sequence[str], references: References) -> float:
+def tokenized_bleu(hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> float:
     """The BLEU of older papers, on text as it was cut for the model and with no smoothing."""
     return BLEU(tokenize="none", smooth_method="none", force=True).corpus_score(hypotheses, references).score
 
 
+def _settings(signature: str) -> tuple[str, bool]:
+    """The tokeniser that a signature of BLEU names, and whether case is ignored."""
+    fields = dict(field.split(":", 1) for field in signature.split("|"))
+    tokenizer = max((name for name in BLEU.TOKENIZERS if fields["tok"].startswith(name)), key=len)
+    return tokenizer, fields["case"] == "lc"
+
+
 def paired_bootstrap(
     ours: Sequence[str], theirs: Sequence[str], references: Sequence[str], signature: str
-) -> dict[str, float]:
+) -> PairedTest:
     """sacreBLEU's test of whether two systems' difference in BLEU would hold on other such sentences."""
-    fields = dict(field.split(":", 1) for field in signature.split("|"))
-    tokenize = max((name for name in BLEU.TOKENIZERS if fields["tok"].startswith(name)), key=len)
-    bleu = BLEU(lowercase=fields["case"] == "lc", tokenize=tokenize, force=True, references=[references])
-    _, scores = PairedTest([("theirs", theirs), ("ours", ours)], {"BLEU": bleu}, None, "bs")()
+    tokenizer, lowercase = _settings(signature)
+    bleu = BLEU(lowercase=lowercase, tokenize=tokenizer, force=True, references=[references])
+    _, scores = SacreBLEUTest([("theirs", theirs), ("ours", ours)], {"BLEU": bleu}, None, "bs")()
     before, after = scores["BLEU"]
     # It counts the resamples that differ by more than the whole does, and so finds equal systems different.
-    return {"difference": after.score - before.score, "p": after.p_value if after.score != before.score else 1.0}
+    return PairedTest(after.score - before.score, p=after.p_value if after.score != before.score else 1.0)
 
 
 def tokenizer_for(stored: str | None, references: Sequence[str]) -> str:
@@ -49,6 +55,17 @@ def tokenizer_for(stored: str | None, references: Sequence[str]) -> str:
     return stored or suitable
 
 
+class Scores(TypedDict):
+    """The fields of `TranslationMetrics` that come from sacreBLEU."""
+
+    bleu: float
+    chrf: float
+    signature: str
+    chrf_signature: str
+    length_ratio: float
+    sentences: int
+
+
 class Scorer:
     """Gives BLEU and chrF. It is made before translating, so that a bad setting costs no time.
 
@@ -61,7 +78,13 @@ class Scorer:
         self._bleu = make_bleu(tokenizer, lowercase)
         self._chrf = CHRF(lowercase=lowercase)
 
-    def _warn_if_not_composed(self, hypotheses: Sequence[str], references: References, score: float) -> None:
+    @classmethod
+    def from_signature(cls, signature: str) -> "Scorer":
+        return cls(*_settings(signature))
+
+    def _warn_if_not_composed(
+        self, hypotheses: Sequence[str], references: Sequence[Sequence[str]], score: float
+    ) -> None:
         """Translations are in NFC, and sacreBLEU compares code points."""
         composed = [[unicodedata.normalize("NFC", line) for line in lines] for lines in references]
         if composed == list(map(list, references)):
@@ -74,8 +97,7 @@ class Scorer:
                 composed_score,
             )
 
-    def __call__(self, hypotheses: Sequence[str], references: References) -> dict[str, Any]:
-        """The fields of `TranslationMetrics` that come from sacreBLEU."""
+    def __call__(self, hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> Scores:
         if len(hypotheses) != len(references[0]):  # sacreBLEU would score the shorter count without a word
             raise UserError(f"There are {len(hypotheses)} translations but {len(references[0])} references.")
         if _looks_tokenised(references[0]) or _looks_tokenised(hypotheses):

@@ -1,14 +1,14 @@
 """casctl compare"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
-from cas_lstm_plugins.experiments import tables
-from cas_lstm_plugins.experiments.compare import compare as compare_runs
-from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput
+from cas_lstm_plugins.experiments import evaluations, results, tables
+from cas_lstm_plugins.families import Runtime
+from cas_lstm_plugins.text.files.segments import TextLayout
 from casctl.commands import options
 from casctl.display import terminal
 
@@ -28,7 +28,7 @@ def _groups(words: list[str]) -> tuple[list[Path], list[Path]]:
             group = theirs
             if attached:
                 group.append(Path(attached))
-        elif word.startswith("-"):
+        elif word.startswith("-") and word != "-":
             raise UserError(f"casctl compare has no option {option}. See --help.")
         else:
             group.append(Path(word))
@@ -37,7 +37,7 @@ def _groups(words: list[str]) -> tuple[list[Path], list[Path]]:
     return ours, theirs
 
 
-def _print_comparison(comparison: dict[str, Any], form: str) -> None:
+def _print_comparison(comparison: results.Comparison, form: str) -> None:
     title = tables.title(comparison)
     header, rows = tables.cells(comparison)
     notes = comparison["notes"]
@@ -63,7 +63,9 @@ def compare(
     runs: Annotated[
         list[str],
         Argument(
-            metavar="RUN... --against RUN...", help="Runs, or a model's folder in a sweep. The baseline comes last."
+            metavar="RUN... --against RUN...",
+            help="Runs, or a model's folder in a sweep. The baseline comes last. One side may be files of another "
+            "system's translations of the split.",
         ),
     ],
     split: Annotated[str | None, Option(help="A split of the runs' data.", show_default="test, else valid")] = None,
@@ -74,6 +76,10 @@ def compare(
     ] = None,
     form: Annotated[str, Option("--format", metavar="|".join(_FORMATS), help="Of the result.")] = "table",
     device: options.Device = "auto",
+    precision: options.ModelPrecision = "fp32",
+    text_column: options.TextColumn = None,
+    lines: options.Lines = False,
+    encoding: options.Encoding = "utf-8",
     as_json: options.Json = False,
 ) -> None:
     """Compare two groups of runs: mean, deviation, best, and the difference with its confidence interval."""
@@ -81,10 +87,13 @@ def compare(
         raise unknown_choice("format", form, _FORMATS)
     if evaluation and (split or data):
         raise UserError("A saved evaluation has its own split. Leave out --split and --data, or --evaluation.")
+    if evaluation and precision != Runtime.precision:
+        raise UserError("A saved evaluation has its own precision. Leave out --precision, or --evaluation.")
     ours, theirs = _groups(runs)
-    config = EvalConfig(text=EvalInput(split=split, data=data), device=device)
+    request = evaluations.Request(options={"split": split, "data": data}, runtime=Runtime(device, precision=precision))
+    layout = TextLayout(text_column, lines)
     with terminal.status("Reading") as announce:
-        comparison = compare_runs(ours, theirs, evaluation or config, metric, announce)
+        comparison = results.compare(ours, theirs, evaluation or request, metric, announce, encoding, layout)
     if as_json or form == "json":
         terminal.print_json(comparison)
     else:

@@ -1,72 +1,45 @@
 """casctl evaluate"""
 
-import contextlib
-import dataclasses
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Context, Option
 
-from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.experiments import evaluations
-from cas_lstm_plugins.families import family_of
-from cas_lstm_plugins.families.loading import open_ensemble, open_model
+from cas_lstm_plugins.families import Runtime, family_of, loading
+from cas_lstm_plugins.families.base import options_for
+from cas_lstm_plugins.families.lm.options import StreamOptions
 from cas_lstm_plugins.inference.decoding import Decoding
-from cas_lstm_plugins.inference.evaluation import EvalConfig, EvalInput
-from cas_lstm_plugins.inference.stream_options import StreamOptions
-from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.storage.sweep_folder import runs_in
 from cas_lstm_plugins.text.files.reading import STDIN, name_of
-from cas_lstm_plugins.text.labelled.columns import ColumnSpec
 from casctl.commands import options
 from casctl.display import terminal
 
-# Options that only some models take; `Family.eval_options` says which.
-_SEARCH_OPTIONS = {
-    "reference",
-    "reference_column",
-    "output",
-    "beam",
-    "length_penalty",
-    "tokenize",
-    "lowercase",
-    "max_length",
-}
-_STREAM_OPTIONS = {field.name for field in dataclasses.fields(StreamOptions)}
+# Each of the other parameters is a field of some family's options, and goes there under its name.
+_OWN_PARAMETERS = ("models", "save", "checkpoint", "device", "length_limit", "precision", "as_json")
 
 
-def _stream(*names: str, help: str, default: str | bool = True, **limits: Any) -> Any:
-    return Option(*names, help=help, show_default=default, rich_help_panel="Models trained on a stream", **limits)
+def _stream(*names: str, help: str, default: str | bool = True, max: int | None = None) -> object:
+    return Option(*names, help=help, show_default=default, rich_help_panel="Models trained on a stream", max=max)
 
 
-def _searched(help: str) -> Any:
+def _searched(help: str) -> object:
     return _stream(help=help, default="the best on validation text")
 
 
-def _refuse_unused(context: Context, folders: Sequence[ModelFolder], config: EvalConfig) -> None:
-    family = family_of(folders[0].manifest)
-    accepted = family.eval_options(folders, config)
-    options.refuse_unused(context, _STREAM_OPTIONS - accepted, "this model, or with --each-line")
-    options.refuse_unused(context, {*_SEARCH_OPTIONS, "marker"} - accepted, family.models_title)
-    options.refuse_unused(context, {"label_column"} - accepted, "anything but a classifier's --input")
-    if not (config.text.source or config.text.references):
-        options.refuse_unused(context, ("text_column", "lines"), "a stored split")
-
-
-def _save_each(context: Context, paths: list[Path], name: str, config: EvalConfig) -> None:
-    checkpoint = context.params["checkpoint"]
+def _save_each(paths: list[Path], name: str, request: evaluations.Request, as_json: bool) -> None:
     runs = [run for path in paths for run in runs_in(path, with_trials=True)]
     metrics_by_run = {}
     with terminal.status("Evaluating") as announce:
-        folders = [open_model(run, checkpoint) for run in runs]
-        for folder in folders:
-            _refuse_unused(context, [folder], config)
-        for folder in folders:
-            saved = evaluations.evaluate(folder.path, name, config, checkpoint, announce)
+        folders = [loading.open_model(run, request.checkpoint) for run in runs]
+        wanted = [(folder, options_for(family_of(folder.manifest), request.options)) for folder in folders]
+        for folder, own_options in wanted:
+            own_options.check([folder], request.runtime.precision)
+        for folder, own_options in wanted:
+            saved = evaluations.evaluate(folder, name, request, announce)
             metrics_by_run[str(folder.path)] = saved.evaluation(family_of(folder.manifest)).metrics
-            evaluations.warn_if_seen_in_training(folder, config.text)
-    terminal.print_by_run(metrics_by_run, context.params["as_json"])
+            loading.origin_of([folder], request.runtime).warn_if_seen_in_training(own_options)
+    terminal.print_by_run(metrics_by_run, as_json)
 
 
 def evaluate(
@@ -74,7 +47,7 @@ def evaluate(
     models: options.Models,
     split: Annotated[str | None, Option(help="A split of the model's data.", show_default="test, else valid")] = None,
     data: Annotated[Path | None, Option(help="Take the split from this data folder.")] = None,
-    source: Annotated[Path | None, Option("--input", "-i", help="Text, in place of a split.")] = None,
+    input: Annotated[Path | None, Option("--input", "-i", help="Text, in place of a split.")] = None,
     reference: Annotated[list[Path] | None, Option(help="Its reference translation. May be repeated.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Also keep the translations here.")] = None,
     save: Annotated[
@@ -105,6 +78,7 @@ def evaluate(
     length_limit: options.LengthLimit = None,
     checkpoint: options.Checkpoint = "best",
     device: options.Device = "auto",
+    precision: options.ModelPrecision = "fp32",
     encoding: options.Encoding = "utf-8",
     each_line: Annotated[bool, _stream("--each-line", help="Start each line afresh, as other models do.")] = False,
     window: Annotated[
@@ -130,44 +104,19 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Measure a model on a test set: BLEU and chrF, perplexity, or accuracy with F1 and the confusion matrix."""
-    references = reference or ([source or STDIN] if reference_column else [])
-    tunes = mc_dropout or dynamic or tune_temperature  # on the validation and training text of --data
-    if (source or references) and (split or (data and not tunes)):
-        raise UserError("Give either a stored split (--split, --data) or files (--input, --reference), not both.")
-    config = EvalConfig(
-        text=EvalInput(
-            split=split,
-            data=data,
-            source=source,
-            references=references,
-            encoding=encoding,
-            columns=ColumnSpec(text_column or (), label_column),
-            reference_columns=reference_column or (),
-            lines=lines,
-        ),
-        device=device,
-        length_limit=length_limit,
-        decoding=Decoding(beam=beam, length_penalty=length_penalty, batch_size=batch_size, max_length=max_length),
-        streaming=StreamOptions(**{name: context.params[name] for name in _STREAM_OPTIONS}),
-        tokenize=tokenize,
-        lowercase=lowercase,
-        markers=marker or (),
-    )
+    runtime = Runtime(device, length_limit, precision)
+    given = {name: value for name, value in options.changed(context).items() if name not in _OWN_PARAMETERS}
     if save is not None:
-        options.refuse_unused(
-            context, ("source", "reference", "reference_column", "output"), "--save, which takes a stored split"
-        )
-        _save_each(context, models, save, config)
+        own_text = ("input", "reference", "reference_column", "output")
+        options.refuse_unused(context, own_text, "--save, which takes a stored split")
+        _save_each(models, save, evaluations.Request(options=given, runtime=runtime, checkpoint=checkpoint), as_json)
         return
+    if reference:
+        given["reference"] = reference  # as paths, since a list of strings would be the lines themselves
+    if reference or reference_column:
+        given["input"] = input or STDIN
 
-    output_file = terminal.results(output, source or STDIN, *references) if output else contextlib.nullcontext()
-    with output_file as file, terminal.status("Evaluating") as announce:
-        folders = open_ensemble(models, checkpoint)
-        _refuse_unused(context, folders, config)
-        evaluation = family_of(folders[0].manifest).evaluate(folders, config, announce)
-        if file:
-            file.writelines(f"{line}\n" for line in evaluation.outputs)
-    evaluations.warn_if_seen_in_training(folders[0], config.text)
-    partial = evaluations.partial_text(folders[0], data)
-    measured = ", ".join(map(name_of, references or [source or STDIN]))
-    terminal.print_metrics(evaluation.metrics, measured, partial, as_json)
+    with terminal.status("Evaluating") as announce:
+        origin = loading.origin_of(loading.open_ensemble(models, checkpoint), runtime)
+        metrics = origin.evaluate(options_for(origin.family, given), announce)
+    terminal.print_metrics(metrics, ", ".join(map(name_of, reference or [input or STDIN])), as_json=as_json)

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.families import FAMILIES
 from cas_lstm_plugins.inference.decoding import DEFAULT_BEAM
 from cas_lstm_plugins.text.files.reading import STDIN
 from cas_lstm_plugins.training.precision import AUTO, PRECISIONS
@@ -67,7 +68,7 @@ Patience = Annotated[
 SelectBy = Annotated[
     str | None,
     Option(
-        metavar="loss|bleu|accuracy|macro_f1",
+        metavar="|".join(["loss", *(name for family in FAMILIES.values() for name in family.selection_metrics)]),
         help="What picks the best checkpoint and stops early.",
         show_default="loss; accuracy for classifiers",
     ),
@@ -107,8 +108,15 @@ def was_given(context: Context, name: str) -> bool:
     return source is not None and source.name != "DEFAULT"
 
 
+def changed(context: Context) -> dict[str, object]:
+    """The values of a command's parameters that differ from their defaults."""
+    defaults = {parameter.name: parameter.default for parameter in context.command.params}
+    return {name: value for name, value in context.params.items() if value not in (defaults[name], (), [])}
+
+
 def refuse_unused(context: Context, names: Container[str], model: str) -> None:
     """Raise for those of a command's options that were given but mean nothing to this kind of model."""
+    given = changed(context)
     for parameter in context.command.params:
-        if parameter.name in names and context.params[parameter.name] not in (parameter.default, (), []):
+        if parameter.name in names and parameter.name in given:
             raise UserError(f"{parameter.opts[0]} is not for {model}. Leave it out.")

@@ -1,7 +1,7 @@
 """casctl parse"""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO
 
@@ -9,15 +9,15 @@ from typer import Argument, Context, Option
 
 from cas_lstm_plugins.corpora.downloads.record import partial_reasons
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families import LANGUAGE_MODELLING
+from cas_lstm_plugins.families import LANGUAGE_MODELLING, Runtime
 from cas_lstm_plugins.families.loading import open_ensemble
 from cas_lstm_plugins.inference.decoding import Decoding
 from cas_lstm_plugins.records import json_text
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.text.files.reading import STDIN, name_of
 from cas_lstm_plugins.text.files.segments import TextLayout
-from cas_lstm_plugins.text.trees import ParseTree, read_trees
-from cas_lstm_plugins.text.vocabularies.units import read_lm_blocks
+from cas_lstm_plugins.text.trees import read_trees
+from cas_lstm_plugins.text.vocabularies.units import WordForm, read_lm_blocks
 from casctl.commands import options, probing
 from casctl.display import terminal
 
@@ -36,45 +36,11 @@ def _with_stacks(folders: Sequence[ModelFolder]) -> list[ModelFolder]:
     return kept
 
 
-def _parser(context: Context, model: "LanguageModel") -> "Parser":
-    given = context.params
-    return model.parser(layer=given["layer"], head=given["head"], batch_size=given["batch_size"])
-
-
-def _open(context: Context, path: Path) -> list[ModelFolder]:
-    return _with_stacks(open_ensemble([path], context.params["checkpoint"], LANGUAGE_MODELLING))
-
-
-def _write_trees(context: Context, path: Path, source: Path, file: TextIO) -> None:
-    given = context.params
-    folders = _open(context, path)
-    layout = TextLayout(given["text_column"], given["lines"])
-    blocks = read_lm_blocks(source, folders[0].manifest.unit, given["encoding"], layout=layout, compose=False)
-    blocks = terminal.started(blocks, source)
-    for block in _parser(context, probing.load_language_model(context, folders)).parse_blocks(blocks):
+def _write_trees(blocks: Iterable[list[str]], file: TextIO, as_json: bool) -> None:
+    for block in blocks:
         for tree in map(terminal.as_text, block):
-            print(json_text({"tree": tree}) if given["as_json"] else tree, file=file)
+            print(json_text({"tree": tree}) if as_json else tree, file=file)
         file.flush()
-
-
-def _print_f1(context: Context, path: Path, trees: Sequence[ParseTree], gold: Path, output: Path | None) -> None:
-    with terminal.results(output, gold) if output else contextlib.nullcontext() as file, terminal.status("Parsing"):
-        model = probing.load_language_model(context, _open(context, path))
-        metrics, predicted = _parser(context, model).against_gold(trees, name_of(gold))
-        if file:
-            file.writelines(f"{tree}\n" for tree in predicted)
-    terminal.print_metrics(metrics, name_of(gold), partial_reasons([gold]), context.params["as_json"])
-
-
-def _save_f1(context: Context, path: Path, trees: Sequence[ParseTree], gold: Path) -> None:
-    probing.save_each(
-        context,
-        _with_stacks(probing.open_runs(context, [path])),
-        lambda model: _parser(context, model).against_gold(trees, name_of(gold))[0],
-        contents=repr([(tree.words, tree.punctuation(), sorted(tree.spans)) for tree in trees]),
-        partial=partial_reasons([gold]),
-        method_options=("layer", "head"),
-    )
 
 
 def parse(
@@ -106,15 +72,42 @@ def parse(
     as_json: options.Json = False,
 ) -> None:
     """Write a bracketed tree for each line, from what the model's stack does. With --gold, measure such trees."""
+    runtime = Runtime(device, length_limit, precision)
+    form = WordForm(lowercase=lowercase, split_punctuation=split_punctuation, ptb=ptb_form)
+
+    def open_model() -> list[ModelFolder]:
+        return _with_stacks(open_ensemble([model], checkpoint, LANGUAGE_MODELLING))
+
+    def parser_of(loaded: "LanguageModel") -> "Parser":
+        return loaded.parser(layer=layer, head=head, batch_size=batch_size)
+
     if gold is None:
         options.refuse_unused(context, {"save"}, "anything but --gold")
         with terminal.results(output, source) as file:
-            _write_trees(context, model, source, file)
+            folders = open_model()
+            layout = TextLayout(text_column, lines)
+            blocks = read_lm_blocks(source, folders[0].manifest.unit, encoding, layout=layout, compose=False)
+            blocks = terminal.started(blocks, source)
+            _write_trees(parser_of(probing.load(folders, runtime, form)).parse_blocks(blocks), file, as_json)
         return
+
     options.refuse_unused(context, ("source", "text_column", "lines"), "--gold, whose trees have the sentences")
     trees = list(read_trees(gold, encoding))
     if save:
         options.refuse_unused(context, {"output"}, "--save")
-        _save_f1(context, model, trees, gold)
-    else:
-        _print_f1(context, model, trees, gold, output)
+        saving = probing.Saving(
+            name=save, command="parse", checkpoint=checkpoint, runtime=runtime, form=form, as_json=as_json
+        )
+        saving.save_each(
+            _with_stacks(saving.open_runs([model])),
+            lambda loaded: parser_of(loaded).against_gold(trees, name_of(gold))[0],
+            contents=repr([(tree.words, tree.punctuation(), sorted(tree.spans)) for tree in trees]),
+            partial=partial_reasons([gold]),
+            method={"layer": layer, "head": head},
+        )
+        return
+    with terminal.results(output, gold) if output else contextlib.nullcontext() as kept, terminal.status("Parsing"):
+        metrics, predicted = parser_of(probing.load(open_model(), runtime, form)).against_gold(trees, name_of(gold))
+        if kept:
+            kept.writelines(f"{tree}\n" for tree in predicted)
+    terminal.print_metrics(metrics, name_of(gold), partial_reasons([gold]), as_json)

@@ -66,6 +66,7 @@ def inspect(
         Option(metavar="NAME", help="Only this one of those above. May be repeated.", show_default="all"),
     ] = None,
     checkpoint: options.Checkpoint = "best",
+    precision: options.ModelPrecision = "fp32",
     text_column: options.TextColumn = None,
     reference_column: options.ReferenceColumn = None,
     plain: options.Lines = False,
@@ -109,7 +110,7 @@ def inspect(
 
     with terminal.status("Inspecting"):
         lines, targets = zip(*rows, strict=True)
-        views = _choose_views(Inspector(folder, max_tokens).views(lines, targets, shown), view, model)
+        views = _choose_views(Inspector(folder, max_tokens, precision).views(lines, targets, shown), view, model)
     if output:
         from cas_lstm_plugins.analysis.pictures import draw_views
 

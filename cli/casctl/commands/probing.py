@@ -1,9 +1,10 @@
 """What `score`, `syntax`, `parse` and `embed` share: loading a language model, and saving its results in runs."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 FORM_OPTIONS = ("lowercase", "split_punctuation", "ptb_form")
 
 
-def _form_option(name: str, help: str) -> Any:
+def _form_option(name: str, help: str) -> object:
     return Option(name, help=help, rich_help_panel="For a language model whose training text came in such a form")
 
 
@@ -53,43 +54,53 @@ def load_language_model(context: Context, folders: Sequence[ModelFolder]) -> "La
     return load(folders, runtime, form)
 
 
-def open_runs(context: Context, paths: Sequence[Path]) -> list[ModelFolder]:
-    """The language models among these runs and sweeps."""
-    runs = [run for path in paths for run in runs_in(path, with_trials=True)]
-    return [open_ensemble([run], context.params["checkpoint"], LANGUAGE_MODELLING)[0] for run in runs]
+@dataclass(frozen=True, kw_only=True)
+class Saving:
+    """What --save needs to know of the command."""
 
+    name: str  # of the result
+    command: str
+    checkpoint: str
+    runtime: Runtime
+    form: WordForm
+    as_json: bool
 
-def save_each(
-    context: Context,
-    runs: Sequence[ModelFolder],
-    measure: Callable[["LanguageModel"], Metrics],
-    *,
-    contents: str,
-    partial: Sequence[str],
-    method_options: Sequence[str] = (),
-) -> None:
-    """Keep each run's result under the name that --save gave, and print them all.
+    def open_runs(self, paths: Sequence[Path]) -> list[ModelFolder]:
+        """The language models among these runs and sweeps."""
+        runs = [run for path in paths for run in runs_in(path, with_trials=True)]
+        return [open_ensemble([run], self.checkpoint, LANGUAGE_MODELLING)[0] for run in runs]
 
-    Args:
-        context: The command's.
-        runs: The models.
-        measure: Gives one model's result.
-        contents: What the models are tested on, as text. A result is kept until that changes.
-        partial: Why that is not a whole corpus, if it is not.
-        method_options: The command's options that change the result, besides those of the text form.
-    """
-    given = context.params
-    measurement = evaluations.Measurement(
-        measure=lambda run: Evaluation(metrics=measure(load_language_model(context, [run]))),
-        text=hashlib.sha256(contents.encode()).hexdigest(),
-        method={name: given[name] for name in (*FORM_OPTIONS, *method_options)},
-        partial=list(partial),
-        command=context.command.name,
-    )
-    metrics_by_run = {}
-    with terminal.status("Measuring") as announce:
-        for run in runs:
-            announce(f"Measuring {run.path}")
-            saved = evaluations.keep(run, given["save"], given["checkpoint"], measurement)
-            metrics_by_run[str(run.path)] = saved.evaluation(LANGUAGE_MODELLING).metrics
-    terminal.print_by_run(metrics_by_run, given["as_json"])
+    def save_each(
+        self,
+        runs: Sequence[ModelFolder],
+        measure: Callable[["LanguageModel"], Metrics],
+        *,
+        contents: str,
+        partial: Sequence[str],
+        method: Mapping[str, object] | None = None,
+    ) -> None:
+        """Keep each run's result, and print them all.
+
+        Args:
+            runs: The models.
+            measure: Gives one model's result.
+            contents: What the models are tested on, as text. A result is kept until that changes.
+            partial: Why that is not a whole corpus, if it is not.
+            method: The command's options that change the result, besides the text form and the precision.
+        """
+        form = self.form
+        of_form = {"lowercase": form.lowercase, "split_punctuation": form.split_punctuation, "ptb_form": form.ptb}
+        measurement = evaluations.Measurement(
+            measure=lambda run: Evaluation(metrics=measure(load([run], self.runtime, form))),
+            text=hashlib.sha256(contents.encode()).hexdigest(),
+            method={**of_form, **(method or {}), **self.runtime.precision_key()},
+            partial=list(partial),
+            command=self.command,
+        )
+        metrics_by_run = {}
+        with terminal.status("Measuring") as announce:
+            for run in runs:
+                announce(f"Measuring {run.path}")
+                saved = evaluations.keep(run, self.name, self.checkpoint, measurement)
+                metrics_by_run[str(run.path)] = saved.evaluation(LANGUAGE_MODELLING).metrics
+        terminal.print_by_run(metrics_by_run, self.as_json)

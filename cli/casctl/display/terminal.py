@@ -3,11 +3,10 @@
 import contextlib
 import itertools
 import logging
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NoReturn, TextIO, TypeVar
+from typing import NoReturn, TypeVar
 
 from rich import box
 from rich.console import Console
@@ -16,16 +15,15 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.files import atomic_write
+from cas_lstm_plugins.inference.evaluation import results_file, warn_if_partial
 from cas_lstm_plugins.inference.metrics import Metrics
 from cas_lstm_plugins.records import json_text
-from cas_lstm_plugins.storage.data_folder import is_part_of_a_folder
 from cas_lstm_plugins.text.files.reading import STDIN
 
 _Item = TypeVar("_Item")
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+results = results_file
 
 
 def note(message: str, style: str | None = None) -> None:
@@ -70,10 +68,9 @@ def print_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None
     out.print(table)
 
 
-def print_metrics(metrics: Metrics, source: str, partial: Sequence[str], as_json: bool) -> None:
+def print_metrics(metrics: Metrics, source: str, partial: Sequence[str] = (), as_json: bool = False) -> None:
     """`source` names what was measured, and `partial` has the reasons why that is not a whole corpus."""
-    if partial:
-        note(f"Warning: partial data ({'; '.join(partial)}). Do not compare with published figures.", "yellow")
+    warn_if_partial(partial)
     if as_json:
         print_json(metrics)
         return
@@ -111,25 +108,3 @@ def status(message: str, show: bool = True) -> Iterator[Callable[[str], None]]:
 def started(blocks: Iterator[list[_Item]], source: Path) -> Iterator[list[_Item]]:
     """Reads a file's first block now, so that a bad one is refused before a model loads."""
     return blocks if source == STDIN else itertools.chain([next(blocks, [])], blocks)
-
-
-def _is_read_from(path: Path, source: Path) -> bool:
-    try:
-        return os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()) if source == STDIN else source.stat())
-    except OSError:
-        return False
-
-
-@contextlib.contextmanager
-def results(path: Path | None, *inputs: Path | None) -> Iterator[TextIO]:
-    """Standard output, or a file that appears when it is complete."""
-    if path is None or str(path) == "-":
-        yield sys.stdout
-        sys.stdout.flush()
-        return
-    if path.is_file() and any(source and _is_read_from(path, source) for source in inputs):
-        raise UserError(f"{path} is both an input and the output. Choose another --output.")
-    if path.is_file() and is_part_of_a_folder(path):
-        raise UserError(f"{path} belongs to a data folder or a model. Choose another --output.")
-    with atomic_write(path) as file:
-        yield file
