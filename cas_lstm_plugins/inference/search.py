@@ -1,24 +1,33 @@
 """The one search: beams and seeded sampling, for any decoder or ensemble of decoders.
 
 Shapes: B sentences with K hypotheses each, which stand side by side in N = B * K rows, and V symbols.
+Only the models' states and the logits are on the device. The host keeps the hypotheses, and no log-probabilities are
+formed but those of the few best tokens.
 """
 
+import contextlib
 import random
-from collections.abc import Sequence
-from typing import NamedTuple
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.inference.batching import mean_log_probs
+from cas_lstm_plugins.inference.batching import inference, mean_log_probs, padded
 from cas_lstm_plugins.inference.decoding import Sampling
-from cas_lstm_plugins.models.base import DecoderOnly, EncoderDecoder, Stepper
+from cas_lstm_plugins.models.base import DecoderOnly, Encoded, EncoderDecoder, Stepper
 from cas_lstm_plugins.text.vocabularies.subwords import BOS, EOS, PAD, UNK
 
-# Weights are packed in two ways: for one sentence alone, where the cost of a call counts, and for a batch.
+Array = np.ndarray[Any, Any]
+
+# For torch, weights are packed in two ways: for one sentence alone, where the cost of a call counts, and for a batch.
 _FEW_ROWS = 8
 _MANY_ROWS = 256
 _BLOCK = 64  # values that share one maximum in `top_k`
+_MOST_INSERTED = 256  # for more of the best, torch's ranking beats a kernel that inserts them one by one
+_LIKELY_NUCLEUS = 32  # top-p ranks so many symbols, and more only if they fall short
 
 
 class Hypothesis(NamedTuple):
@@ -44,19 +53,99 @@ def top_k(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return best, places.gather(1, chosen)
 
 
-def draw_tokens(log_probs: Tensor, uniform: Tensor, sampling: Sampling) -> Tensor:
-    """log_probs [B, V], up to a constant, and uniform numbers [B] -> tokens [B]."""
-    if sampling.temperature == 0:
-        return log_probs.argmax(1)
-    probabilities = ((log_probs.double() - log_probs.amax(1, keepdim=True)) / sampling.temperature).softmax(1)
-    if sampling.top_k or sampling.top_p < 1:
-        symbols = log_probs.size(1)
-        ranked, order = top_k(probabilities, min(sampling.top_k or symbols, symbols))
-        running = ranked.cumsum(1)
-        kept = ranked.masked_fill(running - ranked >= sampling.top_p * running[:, -1:], 0)
-        probabilities = torch.zeros_like(probabilities).scatter(1, order, kept)
+def _first_past(probabilities: Tensor, uniform: Tensor) -> Tensor:
+    """[B, M] and [B] -> [B, 1]: where each row's running sum passes that share of its total."""
     running = probabilities.cumsum(1)
-    return torch.searchsorted(running, uniform[:, None] * running[:, -1:], right=True)[:, 0]
+    return torch.searchsorted(running, uniform[:, None] * running[:, -1:], right=True)
+
+
+class _Ranking:
+    """What the search asks of logits [N, V], in plain torch on any device. Answers are on the host."""
+
+    def log_sum_exp(self, logits: Tensor) -> Array:
+        """[N]."""
+        return logits.logsumexp(1).numpy(force=True)
+
+    def best_sums(self, logits: Tensor, offsets: Array, count: int) -> tuple[Array, Array]:
+        """Each sentence's `count` greatest sums of a logit and its row's offset [B, K], and their places in K * V."""
+        sums = logits.unflatten(0, offsets.shape) + torch.as_tensor(offsets, device=logits.device)[..., None]
+        best, places = top_k(sums.flatten(1), count)
+        return best.numpy(force=True), places.numpy(force=True)
+
+    def pick(self, logits: Tensor, tokens: Array) -> Array:
+        """Each row's logit [N] of its own token [N]."""
+        return logits.gather(1, torch.as_tensor(tokens, device=logits.device)[:, None])[:, 0].numpy(force=True)
+
+    def draw(self, logits: Tensor, uniform: Array, temperature: float) -> Array:
+        """Tokens [N] from all symbols, by uniform numbers [N]."""
+        probabilities = ((logits.double() - logits.amax(1, keepdim=True)) / temperature).softmax(1)
+        return _first_past(probabilities, torch.as_tensor(uniform, device=logits.device))[:, 0].numpy(force=True)
+
+    def sample(self, logits: Tensor, uniform: Array, sampling: Sampling) -> Array:
+        """`draw`, from the symbols that top-k and top-p leave."""
+        rows, symbols = logits.shape
+        zeros = np.zeros((rows, 1), np.float32)
+        if sampling.temperature == 0:
+            return self.best_sums(logits, zeros, 1)[1][:, 0]
+        if not sampling.top_k and sampling.top_p == 1:
+            return self.draw(logits, uniform, sampling.temperature)
+
+        def weighed(values: Tensor) -> Tensor:
+            return ((values.double() - values.amax(1, keepdim=True)) / sampling.temperature).exp()
+
+        count = min(sampling.top_k or _LIKELY_NUCLEUS, symbols)
+        best, tokens = top_k(logits, count)
+        weights = weighed(best)
+        wanted = sampling.top_p * (weights if sampling.top_k else weighed(logits)).sum(1, keepdim=True)
+        while not sampling.top_k and count < symbols and (weights.sum(1, keepdim=True) < wanted).any():
+            count = min(8 * count, symbols)
+            best, tokens = top_k(logits, count)
+            weights = weighed(best)
+        kept = weights.masked_fill(weights.cumsum(1) - weights >= wanted, 0)
+        tokens, order = tokens.sort(1)  # as in `draw`, the running sum follows the symbols' own order
+        chosen = _first_past(kept.gather(1, order), torch.as_tensor(uniform, device=logits.device))
+        return tokens.gather(1, chosen)[:, 0].numpy(force=True)
+
+
+class _CompiledRanking(_Ranking):
+    """The same on a CPU, in kernels that only read the logits."""
+
+    def __init__(self) -> None:
+        from cas_lstm_plugins.ops import decoding
+
+        self._kernels = decoding
+
+    def log_sum_exp(self, logits: Tensor) -> Array:
+        return self._kernels.log_sum_exp(logits.numpy())
+
+    def best_sums(self, logits: Tensor, offsets: Array, count: int) -> tuple[Array, Array]:
+        if count > _MOST_INSERTED:
+            return super().best_sums(logits, offsets, count)
+        return self._kernels.best_sums(logits.numpy(), offsets, count)
+
+    def pick(self, logits: Tensor, tokens: Array) -> Array:
+        return logits.numpy()[np.arange(len(tokens)), tokens]
+
+    def draw(self, logits: Tensor, uniform: Array, temperature: float) -> Array:
+        factor = min(max(1 / temperature, 1e-30), 1e30)  # float32 must hold it
+        return self._kernels.draw(logits.numpy(), uniform, factor)
+
+
+class _Packed(NamedTuple):
+    """A model with its weights packed."""
+
+    encoder: Callable[[Tensor], Encoded] | None
+    stepper: Stepper
+
+    def encode(self, source: Tensor | None) -> Encoded | None:
+        return None if self.encoder is None or source is None else self.encoder(source)
+
+    def read(self, tokens: Tensor, source: Tensor | None) -> Tensor:
+        """tokens [B, T], padded on the right -> the decoder's features [B, T, d]."""
+        if self.stepper.read:
+            return self.stepper.read(tokens, self.encode(source))
+        state = self.stepper.start(len(tokens), self.encode(source))
+        return torch.stack([state.step(column) for column in tokens.t().contiguous()], dim=1)
 
 
 class _Batch:
@@ -64,74 +153,186 @@ class _Batch:
 
     def __init__(
         self,
-        models: Sequence[DecoderOnly | EncoderDecoder],
-        steppers: Sequence[Stepper],
+        models: Sequence[_Packed],
+        ranking: _Ranking,
         source: Tensor | None,
         limits: Sequence[int],
+        device: torch.device,
     ) -> None:
-        self.device = next(models[0].parameters()).device
-        self.sentences = list(range(len(limits)))  # their places in the whole batch
+        self.ranking = ranking
+        self.sentences = np.arange(len(limits))  # their places in the whole batch
         self.steps = 0
-        self._limits = limits
+        self._device = device
+        self._limits = np.array(limits)
+        self._shortest_limit = min(limits)
         self._may_be_empty = source is None  # a translation says something
-        self._not_text = torch.tensor([BOS, PAD, UNK], device=self.device)
-        self._steppers = steppers
-        self._states = [
-            stepper.start(len(limits), model.encoder(source) if isinstance(model, EncoderDecoder) else None)
-            for model, stepper in zip(models, steppers, strict=True)
-        ]
+        self._not_text = torch.tensor([BOS, PAD, UNK], device=device)
+        self._outputs = [model.stepper.logits for model in models]
+        self._states = [model.stepper.start(len(limits), model.encode(source)) for model in models]
 
-    def log_probs(self, tokens: Tensor) -> Tensor:
-        """Read tokens [N] -> the next ones' log-probabilities [B, K, V], with minus infinity for any ruled out."""
-        by_model = [
-            stepper.logits(state.step(tokens)).log_softmax(1, dtype=torch.float32)
-            for stepper, state in zip(self._steppers, self._states, strict=True)
-        ]
-        log_probs = mean_log_probs(by_model).unflatten(0, (len(self.sentences), -1))
-        log_probs.index_fill_(2, self._not_text, -torch.inf)
-        for place, sentence in enumerate(self.sentences):
-            if self.steps == self._limits[sentence]:
-                log_probs[place, :, :EOS] = log_probs[place, :, EOS + 1 :] = -torch.inf
-            elif self.steps == 0 and not self._may_be_empty:
-                log_probs[place, :, EOS] = -torch.inf
+    def _on_device(self, indices: Array) -> Tensor:
+        return torch.from_numpy(indices).to(self._device)
+
+    def step(self, tokens: Array) -> tuple[Tensor, Array]:
+        """Read tokens [N] -> the next ones' logits [N, V], and what to subtract [N] for log-probabilities.
+
+        A token that is ruled out has minus infinity, and the others keep their probabilities.
+        """
+        read = self._on_device(tokens)
+        by_model = [output(state.step(read)).float() for output, state in zip(self._outputs, self._states, strict=True)]
+        logits = by_model[0].contiguous()
+        if len(by_model) == 1:
+            log_totals = self.ranking.log_sum_exp(logits)
+        else:
+            logits = mean_log_probs([own.log_softmax(1) for own in by_model])
+            log_totals = np.zeros(len(logits), np.float32)
+
+        logits.index_fill_(1, self._not_text, -torch.inf)
+        by_sentence = logits.view(len(self.sentences), -1, logits.size(1))
+        if self.steps == 0 and not self._may_be_empty:
+            by_sentence[self._on_device(self._limits > 0), :, EOS] = -torch.inf
+        if self.steps >= self._shortest_limit:
+            for place in np.flatnonzero(self._limits == self.steps).tolist():
+                by_sentence[place, :, :EOS] = by_sentence[place, :, EOS + 1 :] = -torch.inf
         self.steps += 1
-        return log_probs
+        return logits, log_totals
 
-    def is_at_limit(self, sentence: int) -> bool:
-        """Whether the last step could only end this sentence."""
-        return self.steps > self._limits[sentence]
+    def has_room(self) -> Array:
+        """For each sentence, whether the last step could do more than end it."""
+        return self.steps <= self._limits
 
-    def go_on(self, places: list[int], rows: Tensor) -> None:
+    def go_on(self, places: Array, rows: Array) -> None:
         """Keep the sentences at these places, with the hypotheses that continue from these old rows."""
+        order = self._on_device(rows)
         for state in self._states:
-            state.reorder(rows)
+            state.reorder(order)
         if len(places) < len(self.sentences):
-            self.sentences = [self.sentences[place] for place in places]
+            self.sentences = self.sentences[places]
+            self._limits = self._limits[places]
             for state in self._states:
-                state.keep_sources(rows.new_tensor(places))
+                state.keep_sources(self._on_device(places))
+
+
+def _beam_search(batch: _Batch, size: int) -> list[list[Hypothesis]]:
+    finished: list[list[Hypothesis]] = [[] for _ in batch.sentences]
+    missing = np.full(len(finished), size)  # [B]: the hypotheses that are still to finish
+    history = np.full((len(finished), 1), EOS)  # [N, 1 + steps]
+    scores = np.zeros((len(finished), 1), np.float32)  # [B, K]
+    while True:
+        logits, log_totals = batch.step(history[:, -1].copy())
+        width = scores.shape[1]
+        symbols = logits.size(1)
+        # Each hypothesis has only one end, so at least half of these candidates go on.
+        count = min(2 * size, width * symbols)
+        scores, choices = batch.ranking.best_sums(logits, scores - log_totals.reshape(scores.shape), count)
+        parents, tokens = np.divmod(choices, symbols)
+
+        ends = tokens == EOS
+        for place, rank in zip(*np.nonzero(ends[:, :size]), strict=True):
+            if scores[place, rank] != -np.inf:
+                written = history[place * width + parents[place, rank], 1:].tolist()
+                finished[batch.sentences[place]].append(Hypothesis(written, float(scores[place, rank])))
+                missing[place] -= 1
+        [going] = np.nonzero((missing > 0) & batch.has_room())
+        if not len(going):
+            return [sorted(found[:size], key=lambda hypothesis: -hypothesis.log_prob) for found in finished]
+
+        scores[ends] = -np.inf
+        kept = going[:, None], ends[going].argsort(axis=1, kind="stable")[:, :size]  # the best that do not end
+        rows = (parents[kept] + width * going[:, None]).ravel()
+        history = np.concatenate([history[rows], tokens[kept].reshape(-1, 1)], axis=1)
+        scores = scores[kept]
+        missing = missing[going]
+        batch.go_on(going, rows)
+
+
+def _sample(
+    batch: _Batch, generators: Sequence[random.Random], sampling: Sampling, prompts: Sequence[Sequence[int]]
+) -> list[Hypothesis]:
+    written: list[list[int]] = [[] for _ in prompts]
+    totals = [0.0] * len(prompts)
+    tokens = np.full(len(prompts), EOS)
+    while True:
+        step = batch.steps
+        sentences = batch.sentences.tolist()
+        logits, log_totals = batch.step(tokens)
+        drawn = batch.ranking.sample(logits, np.array([generators[n].random() for n in sentences]), sampling)
+        log_probs = batch.ranking.pick(logits, drawn) - log_totals
+
+        going = {}  # the next token at each place
+        results = zip(sentences, drawn.tolist(), log_probs.tolist(), batch.has_room().tolist(), strict=True)
+        for place, (sentence, token, log_prob, has_room) in enumerate(results):
+            if step < len(prompts[sentence]):
+                going[place] = prompts[sentence][step]
+                continue
+            totals[sentence] += log_prob
+            if token != EOS and has_room:
+                going[place] = token
+                written[sentence].append(token)
+        if not going:
+            return list(map(Hypothesis, written, totals))
+
+        tokens = np.array(list(going.values()))
+        if len(going) < len(sentences):
+            places = np.array(list(going))
+            batch.go_on(places, places)
 
 
 class Search:
     """Decodes batches with the mean of the models' probabilities. It never writes the unknown symbol.
 
     The models are in evaluation mode, on one device. Their weights are packed on first use, and must then stay as
-    they are.
+    they are. Several threads may search at once.
     """
 
     def __init__(self, models: Sequence[DecoderOnly | EncoderDecoder]) -> None:
         self._models = models
-        self._steppers: dict[int, list[Stepper]] = {}
+        self._weight = next(models[0].parameters())
+        self._packed: dict[tuple[bool, int], list[_Packed]] = {}
+        self._packing = threading.Lock()
 
     def __reduce__(self) -> tuple[object, ...]:
         return Search, (self._models,)  # without the packed weights
 
-    def _start(self, source: Tensor | None, limits: Sequence[int], size: int) -> _Batch:
-        rows = _FEW_ROWS if len(limits) * size <= _FEW_ROWS else _MANY_ROWS
-        if rows not in self._steppers:
-            self._steppers[rows] = [model.decoder.stepper(rows) for model in self._models]
-        return _Batch(self._models, self._steppers[rows], source, limits)
+    def _pack(self, is_compiled: bool, rows: int) -> list[_Packed]:
+        form = (is_compiled, _FEW_ROWS if rows <= _FEW_ROWS and not is_compiled else _MANY_ROWS)
+        with self._packing:
+            if form not in self._packed:
+                if is_compiled:
+                    self._packed.clear()  # the others have served their turn
+                self._packed[form] = [
+                    _Packed(
+                        model.packed_encoder() if isinstance(model, EncoderDecoder) else None,
+                        model.decoder.stepper(form[1]),
+                    )
+                    for model in self._models
+                ]
+            return self._packed[form]
 
-    @torch.no_grad()
+    @contextlib.contextmanager
+    def _batch(self, source: Tensor | None, limits: Sequence[int], size: int) -> Iterator[_Batch]:
+        with inference(self._weight, sum(limits)) as is_compiled:
+            models = self._pack(is_compiled, len(limits) * size)
+            yield _Batch(models, _CompiledRanking() if is_compiled else _Ranking(), source, limits, self._weight.device)
+
+    def score(self, source: Tensor | None, targets: Sequence[Sequence[int]]) -> list[list[float]]:
+        """The log-probability of each token of each target, and then that of its end."""
+        device = self._weight.device
+        previous = padded([[EOS, *target] for target in targets], device)
+        following = np.array([token for target in targets for token in (*target, EOS)])
+        by_model = []
+        with inference(self._weight, len(following)) as is_compiled:
+            ranking = _CompiledRanking() if is_compiled else _Ranking()
+            for packed in self._pack(is_compiled, len(following)):
+                features = packed.read(previous, source)[previous != PAD]
+                log_probs = []
+                for start in range(0, len(following), _MANY_ROWS):  # so that only so many rows of logits exist
+                    rows = slice(start, start + _MANY_ROWS)
+                    logits = packed.stepper.logits(features[rows]).float().contiguous()
+                    log_probs.append(ranking.pick(logits, following[rows]) - ranking.log_sum_exp(logits))
+                by_model.append(torch.from_numpy(np.concatenate(log_probs)))
+        return [part.tolist() for part in mean_log_probs(by_model).split([len(target) + 1 for target in targets])]
+
     def beam(self, source: Tensor | None, limits: Sequence[int], size: int) -> list[list[Hypothesis]]:
         """Each sentence's finished hypotheses, the likeliest first. There are `size` of them, if so many exist.
 
@@ -142,38 +343,9 @@ class Search:
             limits: The most tokens in each sentence's hypotheses, without the end-of-sentence.
             size: The width of the beam.
         """
-        batch = self._start(source, limits, size)
-        finished: list[list[Hypothesis]] = [[] for _ in limits]
-        history = torch.full((len(limits), 1), EOS, device=batch.device)  # [N, 1 + steps]
-        scores = torch.zeros(len(limits), 1, device=batch.device)  # [B, K]
-        while True:
-            totals = batch.log_probs(history[:, -1]).add_(scores[..., None])
-            count, width, symbols = totals.shape
-            # Each hypothesis has only one end, so at least half of these candidates go on.
-            scores, choices = top_k(totals.flatten(1), min(2 * size, width * symbols))
-            tokens = choices % symbols
-            parents = choices // symbols + width * torch.arange(count, device=batch.device)[:, None]
+        with self._batch(source, limits, size) as batch:
+            return _beam_search(batch, size)
 
-            ends = tokens == EOS
-            ending = (ends & ~scores.isneginf())[:, :size].nonzero(as_tuple=True)
-            ended = map(Hypothesis, history[parents[ending], 1:].tolist(), scores[ending].tolist())
-            for place, hypothesis in zip(ending[0].tolist(), ended, strict=True):
-                finished[batch.sentences[place]].append(hypothesis)
-            going = [
-                place
-                for place, sentence in enumerate(batch.sentences)
-                if len(finished[sentence]) < size and not batch.is_at_limit(sentence)
-            ]
-            if not going:
-                return [sorted(found[:size], key=lambda hypothesis: -hypothesis.log_prob) for found in finished]
-
-            kept = tokens.new_tensor(going)
-            scores, best = scores.masked_fill(ends, -torch.inf)[kept].topk(min(size, scores.size(1)))
-            rows = parents[kept].gather(1, best).flatten()
-            history = torch.cat([history[rows], tokens[kept].gather(1, best).view(-1, 1)], dim=1)
-            batch.go_on(going, rows)
-
-    @torch.no_grad()
     def sample(
         self,
         source: Tensor | None,
@@ -193,30 +365,5 @@ class Search:
         """
         prompts = prompts or [()] * len(limits)
         lengths = [len(prompt) + limit for prompt, limit in zip(prompts, limits, strict=True)]
-        batch = self._start(source, lengths, size=1)
-        written: list[list[int]] = [[] for _ in limits]
-        totals = [0.0] * len(limits)
-        tokens = torch.full((len(limits),), EOS, device=batch.device)
-        while True:
-            step = batch.steps
-            log_probs = batch.log_probs(tokens)[:, 0]
-            uniform = [generators[sentence].random() for sentence in batch.sentences]
-            drawn = draw_tokens(log_probs, log_probs.new_tensor(uniform, dtype=torch.float64), sampling)
-            drawn_log_probs = log_probs.gather(1, drawn[:, None])[:, 0]
-
-            going = {}  # the next token at each place
-            results = zip(batch.sentences, drawn.tolist(), drawn_log_probs.tolist(), strict=True)
-            for place, (sentence, token, log_prob) in enumerate(results):
-                if step < len(prompts[sentence]):
-                    going[place] = prompts[sentence][step]
-                    continue
-                totals[sentence] += log_prob
-                if token != EOS:
-                    going[place] = token
-                    written[sentence].append(token)
-            if not going:
-                return list(map(Hypothesis, written, totals))
-
-            tokens = tokens.new_tensor(list(going.values()))
-            if len(going) < len(batch.sentences):
-                batch.go_on(list(going), tokens.new_tensor(list(going)))
+        with self._batch(source, lengths, size=1) as batch:
+            return _sample(batch, generators, sampling, prompts)

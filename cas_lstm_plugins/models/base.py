@@ -68,6 +68,7 @@ class Stepper(NamedTuple):
 
     start: Callable[[int, Encoded | None], DecoderState]  # from B and any source
     logits: Callable[[Tensor], Tensor]  # features [N, d] -> [N, V]
+    read: Callable[[Tensor, Encoded | None], Tensor] | None = None  # `Decoder.forward`, if steps are slower
 
 
 class Decoder(nn.Module, ABC):

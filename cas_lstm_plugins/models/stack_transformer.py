@@ -6,6 +6,7 @@ transformer, on which stored weights and optimiser states depend.
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,12 +30,13 @@ from cas_lstm_plugins.models.config import LanguageModelConfig, StackConfig, opt
 from cas_lstm_plugins.nn.linear import Linear
 from cas_lstm_plugins.nn.stack_attention import ACTIVATIONS, StackAttention
 from cas_lstm_plugins.ops.dropout import dropout
-from cas_lstm_plugins.ops.linear import linear, stepwise_linear
+from cas_lstm_plugins.ops.linear import kernels_pay, linear, stepwise_linear
 from cas_lstm_plugins.ops.stack import StackState
 from cas_lstm_plugins.text.vocabularies.subwords import BOS, EOS, PAD
 
 _MOST_QUERIES_AT_ONCE = 2048  # longer sequences go in blocks
 _BLOCK = 256  # queries
+_MOST_COMPILED_HEADS = 16  # each needs a lane of a vector
 
 
 @dataclass
@@ -123,7 +125,7 @@ def _xavier(layer: nn.Linear, gain: float = 1.0) -> None:
     nn.init.zeros_(layer.bias)
 
 
-def _sinusoids(positions: Tensor, like: Tensor) -> Tensor:
+def sinusoids(positions: Tensor, like: Tensor) -> Tensor:
     """[n] -> [n, d], for embeddings `like` [..., d]. Units 2i and 2i + 1 are sin and cos of p / 10000^(2i / d)."""
     width = like.size(-1)
     dtype = torch.promote_types(like.dtype, torch.float32)
@@ -326,6 +328,7 @@ class _Layers(nn.Module):
     def __init__(self, config: TransformerConfig, embed: nn.Embedding, layers: list[Layer]) -> None:
         super().__init__()
         self.dropout = config.dropout
+        self.heads = config.attention_heads
         self.register_buffer("version", torch.tensor([3.0]))  # never read, but part of every stored state dict
         self.embed_tokens = embed
         self.layers = nn.ModuleList(layers)
@@ -334,6 +337,10 @@ class _Layers(nn.Module):
     def each_layer(self) -> list[Layer]:
         """`layers`, with their type."""
         return [layer for layer in self.layers if isinstance(layer, Layer)]
+
+    def suits_kernels(self) -> bool:
+        """Whether `compiled_transformer.py` should stand in for these layers."""
+        return not self.training and self.heads <= _MOST_COMPILED_HEADS and kernels_pay(self.embed_tokens.weight)
 
     def _initialise(self, config: TransformerConfig, side: str) -> None:
         """Start the layers as the paper does, and put in the stacks. The order fixes which weights a seed gives."""
@@ -359,9 +366,9 @@ class _Layers(nn.Module):
         x = math.sqrt(self.embed_tokens.embedding_dim) * self.embed_tokens(tokens)
         if step is None:
             positions = tokens.ne(PAD).cumsum(1).sub(1).clamp(min=0)
-            x = x + _sinusoids(torch.arange(tokens.size(1), device=tokens.device), x)[positions]
+            x = x + sinusoids(torch.arange(tokens.size(1), device=tokens.device), x)[positions]
         else:
-            x = x + _sinusoids(tokens.new_full((1,), step), x)
+            x = x + sinusoids(tokens.new_full((1,), step), x)
         return dropout(x, self.dropout, self.training)
 
 
@@ -433,9 +440,14 @@ class TransformerDecoder(_Layers, Decoder):
         return linear(features, self.output_projection.weight, self._output_bias())
 
     def stepper(self, rows: int) -> Stepper:
-        layers = [with_packed_weights(layer, rows) for layer in self.each_layer()]
         output = stepwise_linear(self.output_projection.weight, self._output_bias(), steps=1, rows=rows)
-        return Stepper(functools.partial(_DecoderState, self, layers), output)
+        if self.suits_kernels():
+            from cas_lstm_plugins.models.compiled_transformer import CompiledDecoder
+
+            compiled = CompiledDecoder(self)
+            return Stepper(compiled.start, output, compiled.read)
+        layers = [with_packed_weights(layer, rows) for layer in self.each_layer()]
+        return Stepper(functools.partial(_DecoderState, self, layers), output, self)
 
 
 class _DecoderState(DecoderState):
@@ -469,6 +481,7 @@ class StackTransformer(EncoderDecoder):
     """The translation model, `stack_transformer`."""
 
     config_type = StackTransformerConfig
+    encoder: TransformerEncoder
 
     def __init__(self, config: StackTransformerConfig, data: DataShape) -> None:
         super().__init__()
@@ -478,6 +491,13 @@ class StackTransformer(EncoderDecoder):
         target_embed = source_embed if is_shared else _embedding(data.symbols, config)
         self.encoder = TransformerEncoder(config, source_embed)
         self.decoder = TransformerDecoder(config, target_embed)
+
+    def packed_encoder(self) -> Callable[[Tensor], Encoded]:
+        if not self.encoder.suits_kernels():
+            return self.encoder
+        from cas_lstm_plugins.models.compiled_transformer import CompiledEncoder
+
+        return CompiledEncoder(self.encoder)
 
 
 class StackTransformerLM(DecoderOnly):

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.inference.batching import map_batches, mean_log_probs, padded
+from cas_lstm_plugins.inference.batching import map_batches, padded
 from cas_lstm_plugins.inference.decoding import DEFAULT_BEAM, Sampling
 from cas_lstm_plugins.inference.search import Hypothesis, Search
 from cas_lstm_plugins.models.base import EncoderDecoder
 from cas_lstm_plugins.nn import StackAttention
-from cas_lstm_plugins.text.vocabularies.subwords import EOS, PAD
+from cas_lstm_plugins.text.vocabularies.subwords import EOS
 
 Tokens = list[int]
 
@@ -31,6 +31,7 @@ class Ensemble:
         self._models = models
         self.encoders = [model.encoder for model in models]
         self._device = next(models[0].parameters()).device
+        self._threaded = self._device.type == "cpu"
         self._has_stacks = any(isinstance(part, StackAttention) for model in models for part in model.modules())
         self._search = Search(models)
         self.max_tokens = min(model.max_length for model in models) - 1  # on either side
@@ -55,7 +56,8 @@ class Ensemble:
         def search_batch(batch: list[int]) -> list[list[Hypothesis]]:
             return self._search.beam(*self._search_inputs([sources[n] for n in batch]), beam)
 
-        return map_batches(self._sizes(sources), batch_size * DEFAULT_BEAM // max(beam, DEFAULT_BEAM), search_batch)
+        sentences = batch_size * DEFAULT_BEAM // max(beam, DEFAULT_BEAM)
+        return map_batches(self._sizes(sources), sentences, search_batch, self._threaded)
 
     def sample(self, jobs: Sequence[tuple[Tokens, str]], sampling: Sampling, batch_size: int) -> list[Hypothesis]:
         """A random translation for each (source, seed)."""
@@ -65,34 +67,24 @@ class Ensemble:
             generators = [random.Random(jobs[n][1]) for n in batch]
             return self._search.sample(*self._search_inputs([sources[n] for n in batch]), generators, sampling)
 
-        return map_batches(self._sizes(sources), batch_size, sample_batch)
-
-    def _forced_inputs(self, pairs: Sequence[tuple[Tokens, Tokens]]) -> tuple[Tensor, Tensor, Tensor]:
-        """The padded sources, what the decoder reads, and the targets."""
-        source = self._padded([source for source, _ in pairs])
-        target = self._padded([target for _, target in pairs])
-        previous = torch.cat([torch.full_like(target[:, :1], EOS), target[:, :-1]], dim=1)
-        return source, previous, target
+        return map_batches(self._sizes(sources), batch_size, sample_batch, self._threaded)
 
     def log_probs(self, pairs: Sequence[tuple[Tokens, Tokens]], batch_size: int) -> list[float]:
         """The log-probability of each (source, target), its end-of-sentence included."""
 
         def score_batch(batch: list[int]) -> list[float]:
-            source, previous, target = self._forced_inputs([pairs[n] for n in batch])
-            by_model = []
-            for model in self._models:
-                distributions = model(source, previous).float().log_softmax(2)
-                by_model.append(distributions.gather(2, target[..., None]).squeeze(2))
-            return mean_log_probs(by_model).masked_fill(target == PAD, 0).sum(1).tolist()
+            source = self._padded([pairs[n][0] for n in batch])
+            return list(map(sum, self._search.score(source, [pairs[n][1] for n in batch])))
 
-        return map_batches([max(map(len, pair)) for pair in pairs], batch_size, score_batch)
+        return map_batches([max(map(len, pair)) for pair in pairs], batch_size, score_batch, self._threaded)
 
     def attention(self, pairs: Sequence[tuple[Tokens, Tokens]], batch_size: int) -> list[np.ndarray]:
         """For each (source, target), the models' mean attention [target, source] as they write each target token."""
 
         def attend_batch(batch: list[int]) -> list[np.ndarray]:
             chosen = [pairs[n] for n in batch]
-            source, previous, _ = self._forced_inputs(chosen)
+            source = self._padded([source for source, _ in chosen])
+            previous = padded([[EOS, *target] for _, target in chosen], self._device)
             by_model = [_aligning_attention(model, source, previous) for model in self._models]
             mean = torch.stack(by_model).mean(0).cpu().numpy()
             return [mean[row, : len(pair[1]), : len(pair[0])].copy() for row, pair in enumerate(chosen)]
