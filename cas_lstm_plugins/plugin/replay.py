@@ -261,6 +261,11 @@ def _with_own_memory(sample: dict[str, Any]) -> dict[str, Any]:
     return sample | {"net_input": inputs}
 
 
+def _tolerance(weight: Tensor) -> float:
+    is_tf32 = weight.dtype == torch.float32 and weight.is_cuda and torch.backends.cuda.matmul.allow_tf32
+    return _TOLERANCES[torch.float16 if is_tf32 else weight.dtype]  # TF32 has float16's mantissa
+
+
 def _error(found: PassResult, expected: PassResult) -> float:
     def groups(result: PassResult) -> list[list[Tensor]]:
         gradients = [gradient for gradient in result.gradients if gradient is not None]
@@ -300,9 +305,7 @@ def compare_with_eager(
     weight = next(model.parameters())
     with without_side_effects(model):
         speedup = graphs.speedup(plain, replayed, weight.device)
-    is_tf32 = weight.dtype == torch.float32 and weight.is_cuda and torch.backends.cuda.matmul.allow_tf32
-    tolerance = _TOLERANCES[torch.float16 if is_tf32 else weight.dtype]  # TF32 has float16's mantissa
-    return Comparison(padding_error + graph_error, tolerance, speedup)
+    return Comparison(padding_error + graph_error, _tolerance(weight), speedup)
 
 
 # The stand-in for the criterion.
