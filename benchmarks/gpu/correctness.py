@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import math
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +19,10 @@ from cas_lstm_plugins.training.events import package_warning
 
 ROOT = Path(__file__).resolve().parents[2]
 UPDATES = 6  # before the resume, and again after it
+_VERDICT = re.compile(
+    r"(?P<level>INFO|WARNING) \| cas_lstm_plugins\."
+    r"(?:ops\.\S+ \| |plugin\.replay \| |\S+ \| (?=back end: ))(?P<message>.*)"
+)
 
 
 @dataclass(frozen=True)
@@ -93,9 +98,28 @@ def _decode(model: Model, run: Path) -> None:
         _require(len(cas_lstm_plugins.load(run).generate(["", ""])) == 2, "Two prompts did not give two texts.")
 
 
-def check_model(model: Model, data: Path, run: Path, precision: str, processes: int) -> Iterator[tuple[str, list[str]]]:
-    """Train, resume and decode. Yields the trainers' warnings as "notes": they tell of a fast path that failed."""
+def verdicts_in(log: str) -> list[str]:
+    """A log's different lines on which back end runs, and on whether each fast path does."""
+    return list(dict.fromkeys(found["message"] for found in _VERDICT.finditer(log)))
+
+
+def require_fast_paths(log: str) -> None:
+    """A GPU run that fell back has not checked our kernels. A fast path may be slower, but not faulty or untried."""
+    faults = [found["message"] for found in _VERDICT.finditer(log) if found["level"] == "WARNING"]
+    _require(not faults, " ".join(faults))
+    verdicts = verdicts_in(log)
+    _require("back end: triton" in verdicts or os.environ.get("CAS_BACKEND"), "The Triton back end did not run.")
+    _require(any(verdict.startswith("replay ") for verdict in verdicts), "Replay was not tried.")
+
+
+def check_model(
+    model: Model, data: Path, run: Path, precision: str, processes: int, on_gpu: bool
+) -> Iterator[tuple[str, list[str]]]:
+    """Train, resume and decode. Yields the trainers' warnings as "notes", and their "verdicts"."""
     _train_and_resume(model, data, run, precision, processes)
-    lines = (run / run_folder.LOG).read_text(encoding="utf-8").splitlines()
-    yield "notes", sorted(set(filter(None, map(package_warning, lines))))
+    log = (run / run_folder.LOG).read_text(encoding="utf-8")
+    yield "notes", sorted(set(filter(None, map(package_warning, log.splitlines()))))
+    yield "verdicts", verdicts_in(log)
     _decode(model, run)
+    if on_gpu:
+        require_fast_paths(log)

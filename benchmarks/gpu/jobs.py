@@ -3,10 +3,11 @@
 import json
 import multiprocessing
 import os
+import queue
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,6 @@ class Job:
     name: str
     function: Callable[..., Iterable[tuple[str, Any]] | None]
     arguments: tuple[Any, ...] = ()
-    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ class Outcome:
     seconds: float
 
 
-def _work(job: Job, log: Path, results: Path) -> None:
+def _work(job: Job, gpus: str, log: Path, results: Path) -> None:
     end_with_parent()
-    os.environ.update(job.environment)
+    os.environ.update(CUDA_VISIBLE_DEVICES=gpus, OMP_NUM_THREADS="1")
     with log.open("w") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
@@ -46,7 +46,7 @@ def _work(job: Job, log: Path, results: Path) -> None:
             file.write(json.dumps(result) + "\n")
 
 
-def _run(job: Job, logs: Path, deadline: float) -> Outcome:
+def _run(job: Job, gpus: str, logs: Path, deadline: float) -> Outcome:
     started = time.monotonic()
     if started >= deadline:
         return Outcome(job.name, failure=OUT_OF_TIME, results={}, seconds=0)
@@ -54,7 +54,7 @@ def _run(job: Job, logs: Path, deadline: float) -> Outcome:
     log = logs / f"{stem}.log"
     results = logs / f"{stem}.jsonl"
     results.write_text("")
-    process = multiprocessing.get_context("spawn").Process(target=_work, args=(job, log, results))
+    process = multiprocessing.get_context("spawn").Process(target=_work, args=(job, gpus, log, results))
     process.start()
     process.join(deadline - started)
     failure = None
@@ -68,11 +68,25 @@ def _run(job: Job, logs: Path, deadline: float) -> Outcome:
     return Outcome(job.name, failure=failure, results=found, seconds=time.monotonic() - started)
 
 
-def run_jobs(jobs: Sequence[Job], logs: Path, deadline: float, at_once: int = 1) -> list[Outcome]:
-    """Start the jobs in order, and kill those that still run at `deadline`, a time of `time.monotonic`."""
+def run_jobs(jobs: Sequence[Job], logs: Path, deadline: float, lanes: Sequence[str] = ("",)) -> list[Outcome]:
+    """Start the jobs in order, and kill those that still run at `deadline`, a time of `time.monotonic`.
+
+    Each lane runs one job at a time, with the GPUs that it names as CUDA_VISIBLE_DEVICES does.
+    """
+    free: queue.SimpleQueue[str] = queue.SimpleQueue()
+    for lane in lanes:
+        free.put(lane)
+
+    def run_in_a_free_lane(job: Job) -> Outcome:
+        lane = free.get()
+        try:
+            return _run(job, lane, logs, deadline)
+        finally:
+            free.put(lane)
+
     logs.mkdir(parents=True, exist_ok=True)
-    pool = ThreadPoolExecutor(at_once)
+    pool = ThreadPoolExecutor(len(lanes))
     try:
-        return list(pool.map(lambda job: _run(job, logs, deadline), jobs))
+        return list(pool.map(run_in_a_free_lane, jobs))
     finally:
         pool.shutdown(cancel_futures=True)  # after Ctrl-C, start no more

@@ -72,6 +72,16 @@ def updates_table(seconds: Mapping[str, float]) -> str:
     return _table(["Architecture", "An update", "Its baseline's"], rows)
 
 
+def verdicts_table(outcomes: Sequence[Outcome]) -> str:
+    """What each job logged about its back end, and about each fast path that it tried."""
+    rows = [
+        [outcome.name, verdict.replace("|", r"\|")]
+        for outcome in outcomes
+        for verdict in outcome.results.get("verdicts", [])
+    ]
+    return _table(["Check", "Verdict"], rows)
+
+
 def outcomes_table(outcomes: Sequence[Outcome]) -> str:
     rows = []
     for outcome in outcomes:

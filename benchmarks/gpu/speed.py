@@ -1,14 +1,17 @@
-"""The cells against cuDNN, and an update of each paper's model. Every function here yields names and seconds."""
+"""The cells against cuDNN, and an update of each paper's model. The functions yield names and seconds."""
 
 import functools
+import io
 import itertools
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from benchmarks import cells
+from benchmarks.gpu.correctness import verdicts_in
 from benchmarks.timing import median_seconds
 from benchmarks.whole.trainers import build_trainer, stock_lstm_words, training_words
 from cas_lstm_plugins.architectures import ARCHITECTURES
@@ -20,7 +23,7 @@ _DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16,
 PAPER_MODELS = {
     "ptb": ["mogrifier_lm_ptb", "stack_transformer_lm_ptb"],
     "iwslt": ["cas_lstm_iwslt_de_en", *(f"stack_transformer_europarl_{width}" for width in (360, 240, 160))],
-    "wmt": ["cas_lstm_wmt_en_de"],
+    "wmt": ["cas_lstm_wmt_en_de", "stack_transformer_base"],
     "wikitext": ["mogrifier_lm_wikitext2"],
     "pairs": ["cas_classifier_snli", "cas_classifier_mnli", "cas_classifier_quora"],
     "sentences": ["cas_classifier_sst2", "cas_classifier_sst5"],
@@ -44,6 +47,19 @@ _SMALL_FLAGS = {  # by registered model
     "mogrifier_seq2seq": _SMALL_MOGRIFIER,
     "cas_classifier": "--hidden-size 16 --head-size 16 --batch-size 8",
 }
+
+
+def with_verdicts(timing: Callable[..., _Times], *arguments: object) -> Iterator[tuple[str, float | list[str]]]:
+    """What `timing` yields, and after each time, the "verdicts" so far on the fast paths that were timed."""
+    log = io.StringIO()
+    handler = logging.StreamHandler(log)
+    handler.setFormatter(logging.Formatter("%(levelname)s | %(name)s | %(message)s"))
+    logger = logging.getLogger("cas_lstm_plugins")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    for result in timing(*arguments):
+        yield result
+        yield "verdicts", verdicts_in(log.getvalue())
 
 
 def cell_name(kind: type, shape: Sequence[int], precision: str) -> str:
