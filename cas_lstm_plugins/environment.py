@@ -2,6 +2,8 @@
 
 import os
 import platform
+import stat
+import tempfile
 from importlib import metadata
 from pathlib import Path
 
@@ -31,6 +33,16 @@ def cache_folder() -> Path:
     import pooch
 
     return Path(os.environ.get("CAS_CACHE") or pooch.os_cache("cas-lstm-plugins"))
+
+
+def local_cache_folder() -> Path:
+    """Among this machine's temporary files, where a home folder may be on a network. Only this user can write in it."""
+    folder = Path(tempfile.gettempdir(), f"cas-lstm-plugins-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    if stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077:
+        return folder
+    return Path(tempfile.mkdtemp(prefix=folder.name))  # somebody else could have put code there
 
 
 def processor() -> str:

@@ -87,7 +87,7 @@ Usage: $0 [OPTIONS]
   --seeds N         runs of each model (default: 1, 3 or 5, by scale)
   --gpus LIST       the GPUs to use, as in 0,1, or none (default: all that are visible)
   --jobs N          runs at once (default: one to a GPU; a large run takes all)
-  --precision NAME  fp32, tf32, bf16 or fp16 (default: fp32; at the scale paper, tf32 if the GPUs have it)
+  --precision NAME  fp32, tf32, bf16 or fp16 (default: fp32; at the scale paper, tf32 or for WMT bf16, if the GPUs can)
   --only PATTERN    only the sweeps whose names match; may be repeated
   --dry-run         print the commands, and do nothing
   --estimate        time a few updates of each model on stand-in text, and print the hours and disk needed

@@ -2,6 +2,7 @@
 # Trains on all GPUs of all the job's machines, and requeues until the run has reached its limit.
 # Usage: sbatch [--nodes N --partition P ...] train.sbatch DATA --arch ARCH --out RUN [casctl train's options]
 # Submit it with casctl on the PATH. DATA and RUN must be on a file system that the machines share.
+# Compiled kernels go under TMPDIR, so that should be on each machine's own disk. If it is not, set TRITON_HOME.
 #SBATCH --job-name=casctl
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1

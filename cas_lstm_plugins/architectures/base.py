@@ -20,6 +20,15 @@ TRANSLATION: Settings = {
     "clip_norm": 1.0,
     "patience": 5,
 }
+# 32,000 tokens in an update, which is one batch for each of 8 GPUs.
+WMT: Settings = {
+    **TRANSLATION,
+    "warmup_updates": 4000,
+    "max_tokens": 4000,
+    "update_freq": 8,
+    "save_interval_updates": 2000,
+    "patience": 10,
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,7 @@ class Architecture:
     without_rounds: Settings = field(default_factory=dict)  # model options that follow --mogrifier-rounds 0
     preset_without_rounds: Settings = field(default_factory=dict)
     without_vectors: Settings = field(default_factory=dict)  # what casctl adds if the data has no pretrained ones
+    auto_precision: str = "tf32"  # what --precision auto is, on GPUs that have both tf32 and bf16
     validations_per_epoch: int = 0  # casctl turns this, and a cosine over `epochs`, into numbers of updates
 
     def settings_for(self, given: Mapping[str, Any]) -> Settings:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cas_lstm_plugins.architectures.base import TRANSLATION, Architecture, Settings
+from cas_lstm_plugins.architectures.base import TRANSLATION, WMT, Architecture, Settings
 
 
 def _sizes(layers: int, embed: int, hidden: int) -> Settings:
@@ -51,15 +51,8 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         task="translation",
         summary="4+4 layers of 1024; for GPUs and millions of pairs",
         settings={**_sizes(layers=4, embed=1024, hidden=1024), "embed_scale": 8.0, "dropout": 0.2},
-        preset={
-            **TRANSLATION,
-            "lr": 0.001,
-            "warmup_updates": 4000,
-            "max_tokens": 4000,
-            "update_freq": 8,
-            "save_interval_updates": 2000,
-            "patience": 10,
-        },
+        preset={**WMT, "lr": 0.001},
         epochs=30,
+        auto_precision="bf16",
     ),
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cas_lstm_plugins.architectures.base import NO_LIMIT, TRANSLATION, Architecture, Settings
+from cas_lstm_plugins.architectures.base import NO_LIMIT, TRANSLATION, WMT, Architecture, Settings
 
 BOUND_FLAGS = {"nondeterministic": "--stack-window", "superposition": "--stack-depth"}
 LINEAR_TIME_HINT = (
@@ -102,6 +102,17 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         with_bounded_stack=_LONG_LINES,
         preset={**TRANSLATION, "lr": 0.003, "warmup_updates": 200, "max_tokens": 1200},
         epochs=40,
+    ),
+    "stack_transformer_base": Architecture(
+        model="stack_transformer",
+        task="translation",
+        summary="transformer-base: 6+6 layers of 512, with a stack in layer 3 of each; for GPUs and millions of pairs",
+        settings={"encoder_layers": 6, "decoder_layers": 6, "embed_dim": 512, "ffn_dim": 2048, "init_range": 0.0},
+        by_stack=_SMALL_STACKS,
+        with_bounded_stack=_LONG_LINES,
+        preset={**WMT, "lr": 0.0007},
+        epochs=30,
+        auto_precision="bf16",
     ),
     **{f"stack_transformer_europarl_{width}": _europarl(width) for width in (160, 240, 360)},
     "stack_transformer_lm_tiny": Architecture(

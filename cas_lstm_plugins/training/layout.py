@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cas_lstm_plugins import devices
+from cas_lstm_plugins.environment import local_cache_folder
 from cas_lstm_plugins.errors import UserError, check_count
 
 logger = logging.getLogger(__name__)
@@ -79,6 +80,9 @@ class Layout:
             defaults["OMP_NUM_THREADS"] = str(max(1, threads // self.processes))
             if self.machines.nnodes == 1 and _LOOPBACK.exists():
                 defaults["GLOO_SOCKET_IFNAME"] = "lo"  # or gloo looks up the machine's name, which laptops often lack
+            if self.on_gpu and "TRITON_HOME" not in os.environ:
+                # Ranks compile the same kernels at once, which races in ~/.triton if that is on a network.
+                defaults["TRITON_HOME"] = str(local_cache_folder())
         return defaults | dict(os.environ) | {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)}
 
     def settings(self, update_freq: list[int]) -> dict[str, Any]:

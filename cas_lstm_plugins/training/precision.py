@@ -2,9 +2,9 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
 
 from cas_lstm_plugins import devices
+from cas_lstm_plugins.architectures import find_architecture
 from cas_lstm_plugins.errors import unknown_choice
 from cas_lstm_plugins.training.config import TrainConfig
 
@@ -22,17 +22,13 @@ def precision_settings(precision: str) -> dict[str, bool]:
     return {precision: precision != "fp32"}
 
 
-def fast_precision(gpus: devices.GPUs) -> str:
-    """tf32 where there is one. It has the tensor cores, and unlike bf16 it keeps every stored number in float32."""
-    return "tf32" if devices.has_tf32_and_bf16(gpus) else "fp32"
-
-
-def _for_a_new_run(fairseq_flags: Sequence[str]) -> str | None:
-    if "--cpu" in fairseq_flags or FLAGS.intersection(fairseq_flags):
+def _for_a_new_run(config: TrainConfig) -> str | None:
+    """Mostly tf32, which has the tensor cores and keeps every stored number in float32. The largest take bf16."""
+    if "--cpu" in config.fairseq_flags or FLAGS.intersection(config.fairseq_flags):
         return None
-    precision = fast_precision(devices.usable_gpus())
-    if precision == "fp32":
+    if not devices.has_tf32_and_bf16(devices.usable_gpus()):
         return None
+    precision = find_architecture(config.arch).auto_precision
     logger.info("Training in %s, which the GPU has. --precision chooses another.", precision)
     return precision
 
@@ -47,4 +43,4 @@ def resolve_auto(config: TrainConfig, has_begun: bool, stored: str | None = None
     """
     if config.precision != AUTO:
         return config
-    return dataclasses.replace(config, precision=stored if has_begun else _for_a_new_run(config.fairseq_flags))
+    return dataclasses.replace(config, precision=stored if has_begun else _for_a_new_run(config))

@@ -3,6 +3,8 @@
 import dataclasses
 import itertools
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -82,6 +84,31 @@ def test_auto_is_tf32_only_where_every_card_has_it(monkeypatch, plan, cards, tf3
     pretend_gpus(monkeypatch, cards)
     planned = plan(precision="auto")
     assert planned.args.tf32 == tf32 and ("--tf32" in planned.manifest.flags) == tf32
+
+
+@pytest.mark.parametrize(("cards", "bf16"), [([H100] * 8, True), ([T4], False)])
+@pytest.mark.parametrize("arch", ["cas_lstm_wmt_en_de", "stack_transformer_base"])
+def test_auto_is_bf16_for_the_wmt_models_where_the_cards_have_it(monkeypatch, plan, arch, cards, bf16):
+    pretend_gpus(monkeypatch, cards)
+    args = plan(arch=arch, precision="auto").args
+    assert (args.bf16, args.tf32, args.fp16) == (bf16, False, False)
+
+
+def test_ranks_compile_into_a_private_folder_on_their_own_machine(monkeypatch, plan, tmp_path):
+    pretend_gpus(monkeypatch, [H100, H100])
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.delenv("TRITON_HOME", raising=False)
+    layout = plan().layout
+
+    def home():
+        return Path(layout.environment(4)["TRITON_HOME"])
+
+    first = home()
+    assert first.parent == tmp_path and home() == first  # a second start finds its kernels
+    first.chmod(0o777)
+    assert home() != first and not home().stat().st_mode & 0o077
+    monkeypatch.setenv("TRITON_HOME", "mine")
+    assert home() == Path("mine")
 
 
 def test_a_run_that_has_begun_keeps_its_precision_under_auto_and_may_be_moved_to_tf32(monkeypatch, plan, raw_run):
