@@ -227,6 +227,13 @@ class StimulusTable:
             logger.warning("%s has a word in each row, which is read with no context. See --story-column.", name)
         return ([stimulus] for stimulus in self._stimuli())
 
+    def rows(self, other_column: str | None = None) -> Iterator[tuple[list[str], Sequence[str]]]:
+        """Each row's text, with that of any other column, and its kept cells. An empty text is a text too."""
+        columns = [self._text, *([self._table.find_column(other_column)] if other_column else [])]
+        for _, cells in self._table.rows([*columns, *self._kept], optional=self._kept):
+            if cells:
+                yield list(map(one_line, cells[: len(columns)])), cells[len(columns) :]
+
     def _stimuli(self) -> Iterator[Stimulus]:
         current = None
         seen: set[tuple[str, ...]] = set()

@@ -27,7 +27,7 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.lm.metrics import LMMetrics
 from cas_lstm_plugins.families.lm.options import LMEvalOptions
 from cas_lstm_plugins.families.loaded import LoadedModel, Origin, with_keywords_of
-from cas_lstm_plugins.inference.batching import map_batches
+from cas_lstm_plugins.inference.batching import map_batches, mean_log_probs, padded
 from cas_lstm_plugins.inference.decoding import Decoding, Sampling, ScoredLine
 from cas_lstm_plugins.inference.scoring import TokenScorer, warm_start
 from cas_lstm_plugins.inference.search import Search
@@ -38,6 +38,13 @@ from cas_lstm_plugins.text.vocabularies.subwords import EOS, UNK
 from cas_lstm_plugins.text.vocabularies.units import Vocabulary, WordForm, prepare
 
 _DEFAULT_MAX_TOKENS = 1000  # where a line ends if neither the model nor the caller has a limit
+
+
+@dataclasses.dataclass(frozen=True)
+class ScoredContinuation(ScoredLine):
+    """A continuation's own tokens, given its prefix. The end of the line is among them only if it was asked for."""
+
+    prefix_log_prob: float  # of the tokens before those
 
 
 class _Line(NamedTuple):
@@ -116,6 +123,97 @@ class LanguageModel(LoadedModel):
             return list(itertools.chain.from_iterable(self.score_blocks([checked], decoding, continuous)))
         scorer = WordScorer(self.models, self.reader, decoding.batch_size, continuous)
         return [scored for block in self.reader.read_numbered(chunks(checked)) for scored in scorer(block)]
+
+    def score_continuations(
+        self,
+        prefixes: Iterable[str],
+        continuations: Iterable[str],
+        *,
+        separator: str = " ",
+        end: bool = False,
+        batch_size: int = Decoding.batch_size,
+    ) -> list[ScoredContinuation]:
+        """The probability of each continuation, given that a line starts with its prefix.
+
+        The two are joined and cut into tokens as one text. A token that spans the joint counts for the continuation,
+        as do all after it. To compare continuations that may change the prefix's last token, add `prefix_log_prob`.
+
+        Args:
+            prefixes: Raw text. "" is the start of a line.
+            continuations: One for each prefix.
+            separator: Goes between the two, unless one is empty or there is a space already. Give "" to go on within
+                a word, to attach punctuation, or for a script without spaces.
+            end: Whether the line must end after the continuation.
+            batch_size: Lines at once.
+
+        Example:
+            >>> runs, run = model.score_continuations(["the dog", "the dog"], ["runs", "run"])
+            >>> runs.pieces, runs.log_prob > run.log_prob
+            (['runs'], True)
+        """
+        starts = list(self._checked(prefixes))
+        rests = list(self._checked(continuations))
+        if len(starts) != len(rests):
+            raise UserError(
+                f"There are {len(starts)} prefixes and {len(rests)} continuations. Give a prefix for each, as in "
+                "[prefix] * len(continuations)."
+            )
+        texts = [
+            start + (separator if start[-1:].strip() and rest[:1].strip() else "") + rest
+            for start, rest in zip(starts, rests, strict=True)
+        ]
+        scorer = TokenScorer(self.models, Decoding(batch_size=batch_size).batch_size)
+        lines = list(itertools.chain.from_iterable(self._encoded([texts], warn=True, prompts=not end)))
+        alone = itertools.chain.from_iterable(self._encoded([starts], warn=False, prompts=True))
+        scores = scorer([line.tokens for line in lines])
+
+        results = []
+        for rest, line, prefix, [log_probs] in zip(rests, lines, alone, scores, strict=True):
+            token_pairs = zip(prefix.tokens, line.tokens, strict=False)
+            given = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], token_pairs)))
+            tokens = [*line.tokens, EOS][given : None if end else -1]
+            scored = self._scored(rest, tokens, log_probs[given : given + len(tokens)])
+            results.append(ScoredContinuation(**vars(scored), prefix_log_prob=math.fsum(log_probs[:given])))
+        return results
+
+    def next_token(
+        self, prefixes: Iterable[str] = ("",), *, top: int | None = None, batch_size: int = Decoding.batch_size
+    ) -> list[dict[str, float]]:
+        """For each prefix, the natural log-probability of every token that can come next, the likeliest first.
+
+        Tokens are spelt as in `ScoredLine.pieces`, and "</s>" ends the line. The prefix's own tokens are taken as
+        finished: after "the", a subword such as "▁theory" cannot take the place of "▁the".
+
+        Args:
+            prefixes: The start of each line, as for `generate`.
+            top: Keep only so many tokens.
+            batch_size: Prefixes at once.
+
+        Example:
+            >>> [likeliest] = model.next_token(["the dog"], top=2)
+            >>> list(likeliest)
+            ['runs', 'sleeps']
+        """
+        batch_size = Decoding(batch_size=batch_size).batch_size
+        if top is not None and top < 1:
+            raise UserError(f"top is {top}; it must be at least 1.")
+        pieces = self._vocabulary.pieces
+        encoded = self._encoded([self._checked(prefixes)], warn=True, prompts=True)
+        lines = [[EOS, *line.tokens] for line in itertools.chain.from_iterable(encoded)]
+        device = next(self.models[0].parameters()).device
+
+        def predict_batch(batch: list[int]) -> list[dict[str, float]]:
+            tokens = padded([lines[n] for n in batch], device)
+            last = [len(lines[n]) - 1 for n in batch]
+            logits = [model.decoder.logits(model.decoder(tokens)[range(len(batch)), last]) for model in self.models]
+            log_probs = mean_log_probs([each.float().log_softmax(1) for each in logits])
+            best = log_probs.topk(min(top or len(pieces), len(pieces)))
+            return [
+                {pieces[token]: value for token, value in zip(numbers, values, strict=True) if value > -math.inf}
+                for numbers, values in zip(best.indices.tolist(), best.values.tolist(), strict=True)
+            ]
+
+        return map_batches([len(line) for line in lines], batch_size, predict_batch)
 
     def generate(self, prompts: Iterable[str] = ("",), **options: Any) -> list[str]:
         """Each prompt with a continuation, to the end of the line.
@@ -251,15 +349,16 @@ class LanguageModel(LoadedModel):
 
     def _score_chunk(self, lines: list[_Line], scorer: TokenScorer) -> list[ScoredLine]:
         scores = scorer([line.tokens for line in lines])
-        return [self._scored(line, log_probs) for line, [log_probs] in zip(lines, scores, strict=True)]
+        scored_lines = zip(lines, scores, strict=True)
+        return [self._scored(line.text, [*line.tokens, EOS], log_probs) for line, [log_probs] in scored_lines]
 
-    def _scored(self, line: _Line, log_probs: list[float]) -> ScoredLine:
+    def _scored(self, text: str, tokens: list[int], log_probs: list[float]) -> ScoredLine:
         return ScoredLine(
-            text=line.text,
+            text=text,
             log_prob=math.fsum(log_probs),
             tokens=len(log_probs),
-            unknown=line.tokens.count(UNK),
-            pieces=[self._vocabulary.pieces[token] for token in (*line.tokens, EOS)],
+            unknown=tokens.count(UNK),
+            pieces=[self._vocabulary.pieces[token] for token in tokens],
             surprisals=[abs(log_prob) / math.log(2) for log_prob in log_probs],
         )
 
