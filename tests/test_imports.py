@@ -11,7 +11,7 @@ NOT_FAIRSEQS = ["matplotlib", "nltk", "numba", "pooch", "psutil", "rich", "safet
 FAIRSEQS = ["fairseq", "fairseq_cli", "hydra", "omegaconf"]
 # The table in docs/internals/architecture.md, as it is read. Each may import only those after it.
 LAYERS = [
-    *("casctl", "doctor", "experiments", "training", "families", "analysis", "inference", "storage"),
+    *("casctl", "doctor", "experiments", "training", "hugging_face", "families", "analysis", "inference", "storage"),
     *("plugin", "models"),
     *("storage.manifest", "corpora", "text", "nn", "ops"),
     *("architectures", "environment", "devices", "records", "files", "processes", "errors"),

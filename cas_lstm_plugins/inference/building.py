@@ -42,10 +42,10 @@ def model_config(arch: str, given: Mapping[str, Any] | None = None) -> Any:
     return MODELS[architecture.model].config_type(**settings)
 
 
-def is_trained_on_a_stream(arch: str, stock_task: Mapping[str, Any] | None = None) -> bool:
+def is_trained_on_a_stream(arch: str, fairseq_task: str | None = None) -> bool:
     """casctl trains with an architecture's own task. fairseq-train also takes another, or a model's bare name."""
-    if stock_task:
-        return stock_task["_name"] == _STREAM_TASK
+    if fairseq_task:
+        return fairseq_task == _STREAM_TASK
     if arch in ARCHITECTURES:
         return ARCHITECTURES[arch].preset.get("task") == _STREAM_TASK
     return arch == "mogrifier_lm"
@@ -76,7 +76,8 @@ def _build_model(folder: ModelFolder, device: torch.device, length_limit: int | 
     load_weights(model, folder.weights)
     model.to(device).eval()
     decoder = getattr(model, "decoder", None)
-    if isinstance(decoder, StreamDecoder) and is_trained_on_a_stream(folder.manifest.arch, folder.stock_task):
+    fairseq_task = folder.stock_task["_name"] if folder.stock_task else details.get("fairseq_task")
+    if isinstance(decoder, StreamDecoder) and is_trained_on_a_stream(folder.manifest.arch, fairseq_task):
         decoder.starts_warm = True
     return model
 

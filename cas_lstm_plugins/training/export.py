@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import cas_lstm_plugins
-from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families import Runtime, family_of
+from cas_lstm_plugins.errors import UserError, unknown_choice
+from cas_lstm_plugins.families import LANGUAGE_MODELLING, Runtime, family_of
 from cas_lstm_plugins.families.loading import open_model, origin_of
 from cas_lstm_plugins.files import atomic_dir
 from cas_lstm_plugins.inference.metrics import Metrics, metric_title
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from cas_lstm_plugins.models.weights import Weights
 
 logger = logging.getLogger(__name__)
+
+PLAIN, HUGGING_FACE = FORMATS = ("plain", "hugging-face")
+_CardWriter = Callable[[ModelFolder, ExportManifest, Metrics | None], str]
 
 
 def _mean_weights(checkpoints: list[Weights]) -> Weights:
@@ -66,6 +70,55 @@ def _write_weights(checkpoints: list[tuple[run_folder.CheckpointInfo, Weights]],
     return [info.updates for info, _ in checkpoints]
 
 
+def _write_run(
+    model: ModelFolder, folder: Path, average: int | None, even_if_worse: bool, card: _CardWriter | None
+) -> ExportManifest:
+    run = model.path
+    chosen = run_folder.read_checkpoints(run)[-average:] if average else [run_folder.read_checkpoint(model.weights)]
+    if average and len(chosen) < average:
+        raise UserError(
+            f"{run} has {len(chosen)} different checkpoints, too few for --average {average}. Average fewer, or keep "
+            "more in training with fairseq's --keep-last-epochs or --save-interval-updates."
+        )
+    weights = folder / WEIGHTS
+    updates = _write_weights(chosen, weights)
+    validation = _validate(dataclasses.replace(model, weights=weights)) if len(chosen) > 1 else None
+    if validation and not even_if_worse:
+        has_best = (run / run_folder.CHECKPOINTS["best"]).exists()
+        best = open_model(run) if has_best else model
+        if _is_worse(validation, best):
+            model = best
+            validation = None
+            updates = _write_weights([run_folder.read_checkpoint(best.weights)], weights)
+
+    details = family_of(model.manifest).export_details(dataclasses.replace(model, weights=weights))
+    if model.stock_task:  # it may not be the architecture's own, and decides the state from which a line starts
+        details = details | {"fairseq_task": model.stock_task["_name"]}
+    manifest = ExportManifest(
+        **dataclasses.replace(model.manifest, details=details).inherited(),
+        arch=model.manifest.arch,
+        data=dataclasses.replace(model.manifest.data, path=""),
+        model=model.config,
+        updates=updates,
+        exported_by=cas_lstm_plugins.__version__,
+    )
+    data_folder.copy_vocabulary(model.vocabulary_folder, folder)
+    if card:
+        (folder / CARD).write_text(card(model, manifest, validation), encoding="utf-8")
+    write_manifest(folder, manifest)
+    return manifest
+
+
+def _copy_export(model: ModelFolder, folder: Path) -> ExportManifest:
+    assert isinstance(model.manifest, ExportManifest)
+    for name in (WEIGHTS, CARD):
+        if (model.path / name).is_file():  # missing weights are reported when they are read
+            shutil.copyfile(model.path / name, folder / name)
+    data_folder.copy_vocabulary(model.path, folder)
+    write_manifest(folder, model.manifest)
+    return model.manifest
+
+
 def export(
     run: Path,
     out: Path,
@@ -73,50 +126,34 @@ def export(
     average: int | None = None,
     *,
     even_if_worse: bool = False,
-    card: Callable[[ModelFolder, ExportManifest, Metrics | None], str] | None = None,
+    card: _CardWriter | None = None,
+    format: str = PLAIN,
 ) -> ExportManifest:
     """Write one checkpoint (by default the best), or the mean of the last `average` ones. The folder holds no path.
 
     A mean is validated. If it is worse than the best checkpoint, that is written instead, unless `even_if_worse`.
     `card` gives the text of the README, from the run, the new manifest, and the validation of a mean.
+    The `format` "hugging-face" is the same folder with more files, and can be made from a plain export too.
     """
+    if format not in FORMATS:
+        raise unknown_choice("format", format, FORMATS)
     if average and checkpoint == "best":
         raise UserError("--average takes the last checkpoints, not the best. Leave out one of the two options.")
     if even_if_worse and not average:
         raise UserError("--even-if-worse is for a mean of checkpoints. Add --average, or leave it out.")
     model = open_model(run, checkpoint or ("last" if average else "best"))
-    if isinstance(model.manifest, ExportManifest):
+    is_export = isinstance(model.manifest, ExportManifest)
+    if is_export and (format == PLAIN or average or checkpoint):
         raise UserError(f"{run} is an exported model already. Give a training run from `casctl train`.")
-    chosen = run_folder.read_checkpoints(run)[-average:] if average else [run_folder.read_checkpoint(model.weights)]
-    if average and len(chosen) < average:
-        raise UserError(
-            f"{run} has {len(chosen)} different checkpoints, too few for --average {average}. Average fewer, or keep "
-            "more in training with fairseq's --keep-last-epochs or --save-interval-updates."
-        )
+    if format == HUGGING_FACE:
+        if (family := family_of(model.manifest)) is not LANGUAGE_MODELLING:
+            raise UserError(
+                f"--format {format} is for language models, and {run} is a model for {family.title}. Leave it out."
+            )
+        from cas_lstm_plugins import hugging_face  # before any work, since transformers may be missing
 
     with atomic_dir(out) as folder:
-        weights = folder / WEIGHTS
-        updates = _write_weights(chosen, weights)
-        validation = _validate(dataclasses.replace(model, weights=weights)) if len(chosen) > 1 else None
-        if validation and not even_if_worse:
-            has_best = (run / run_folder.CHECKPOINTS["best"]).exists()
-            best = open_model(run) if has_best else model
-            if _is_worse(validation, best):
-                model = best
-                validation = None
-                updates = _write_weights([run_folder.read_checkpoint(best.weights)], weights)
-
-        details = family_of(model.manifest).export_details(dataclasses.replace(model, weights=weights))
-        manifest = ExportManifest(
-            **dataclasses.replace(model.manifest, details=details).inherited(),
-            arch=model.manifest.arch,
-            data=dataclasses.replace(model.manifest.data, path=""),
-            model=model.config,
-            updates=updates,
-            exported_by=cas_lstm_plugins.__version__,
-        )
-        data_folder.copy_vocabulary(model.vocabulary_folder, folder)
-        if card:
-            (folder / CARD).write_text(card(model, manifest, validation), encoding="utf-8")
-        write_manifest(folder, manifest)
+        manifest = _copy_export(model, folder) if is_export else _write_run(model, folder, average, even_if_worse, card)
+        if format == HUGGING_FACE:
+            hugging_face.add_files(open_model(folder))
     return manifest

@@ -2,12 +2,16 @@
 
 import json
 import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
 from statistics import fmean
 
 import pytest
 import torch
 
 import cas_lstm_plugins
+from cas_lstm_plugins.environment import user_dir
 from cas_lstm_plugins.experiments import evaluations
 from cas_lstm_plugins.inference.building import is_trained_on_a_stream
 from cas_lstm_plugins.storage.run_folder import EVALUATIONS
@@ -58,7 +62,18 @@ def test_samples_and_vectors_start_where_scores_do(model, lines):
 def test_only_models_of_streams_start_so():
     assert is_trained_on_a_stream("mogrifier_lm_ptb") and is_trained_on_a_stream("stack_rnn_lm_stream")
     assert not is_trained_on_a_stream("mogrifier_reverse_copy") and not is_trained_on_a_stream("stack_rnn_lm")
-    assert not is_trained_on_a_stream("mogrifier_lm_ptb", stock_task={"_name": "cas_sentence_lm"})
+    assert not is_trained_on_a_stream("mogrifier_lm_ptb", fairseq_task="cas_sentence_lm")
+
+
+def test_a_mogrifier_that_fairseq_trained_on_lines_starts_from_zeros_as_an_export_too(casctl, lm_data, lines, tmp_path):
+    run, export = tmp_path / "run", tmp_path / "model"
+    program = [Path(sysconfig.get_path("scripts")) / "fairseq-train", lm_data, "--user-dir", user_dir(), "--cpu"]
+    flags = "--task cas_sentence_lm --arch mogrifier_lm_tiny --optimizer adam --max-tokens 400 --max-update 1"
+    subprocess.run([*program, *flags.split(), "--num-workers", "0", "--save-dir", run], check=True)
+    casctl("export", run, "--out", export)
+    exported = cas_lstm_plugins.load(export)
+    assert not exported.models[0].decoder.starts_warm
+    assert exported.score(lines) == cas_lstm_plugins.load(run).score(lines)
 
 
 def test_results_from_the_zero_state_are_measured_again(casctl, stream_run, lines, tmp_path):

@@ -94,28 +94,29 @@ def prepare(line: str, unit: str) -> str:
 # The form of words: lower case, punctuation split off, or the Penn Treebank's.
 
 _STORED_NAMES = {"lowercase": "lowercase", "fold-case": "fold_case", "split-punctuation": "split_punctuation"}
-_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
-_LETTER = r"[^\p{P}\p{S}]"  # or a digit, or a mark
+# hugging_face/tokenizer.py rewrites the public ones of these for another engine, and its tests compare the two.
+STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+LETTER = r"[^\p{P}\p{S}]"  # or a digit, or a mark
 _ENDING = r"'(?:s|re|ve|ll|d|m)"
 _ABBREVIATION = r"(?:\p{L}\.){2,}|(?:mr|mrs|ms|dr|prof|st|jr|sr|inc|corp|co|ltd|vs)\."
-_TOKEN = regex.compile(
+TOKEN = regex.compile(
     rf"""
     <unk>
-    | (?:{_ABBREVIATION})(?!{_LETTER})
-    | {_ENDING}(?!{_LETTER})
-    | {_LETTER}+ (?: (?: [-'&_/] | (?<=\d)[.,:](?=\d) ) {_LETTER}+ )*  # words and numbers, with what is inside them
+    | (?:{_ABBREVIATION})(?!{LETTER})
+    | {_ENDING}(?!{LETTER})
+    | {LETTER}+ (?: (?: [-'&_/] | (?<=\d)[.,:](?=\d) ) {LETTER}+ )*  # words and numbers, with what is inside them
     | (?P<mark>\X)(?P=mark)*  # a run of one mark, such as ... or --
     """,
     regex.VERBOSE | regex.IGNORECASE,
 )
-_CONTRACTION = regex.compile(rf"(?<={_LETTER})(?:n't|{_ENDING})$", regex.IGNORECASE)
+CONTRACTION = regex.compile(rf"(?<={LETTER})(?:n't|{_ENDING})$", regex.IGNORECASE)
 _PTB_NUMBER = regex.compile(r"N|%|\d+(?:[-.,:/]\d+)*")
 _PTB_PUNCTUATION = regex.compile(r"(?![#&]$)[\p{P}`]+")
 
 
 def _split_punctuation(word: str) -> list[str]:
-    tokens = (match[0] for match in _TOKEN.finditer(word.translate(_STRAIGHT_QUOTES)))
-    return [part for token in tokens for part in _CONTRACTION.sub(r" \g<0>", token).split(" ")]
+    tokens = (match[0] for match in TOKEN.finditer(word.translate(STRAIGHT_QUOTES)))
+    return [part for token in tokens for part in CONTRACTION.sub(r" \g<0>", token).split(" ")]
 
 
 def _as_in_ptb(tokens: list[str]) -> list[str]:
