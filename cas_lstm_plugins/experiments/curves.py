@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -18,6 +18,23 @@ _Points = Mapping[int, float]
 _NOT_METRICS = ("event", "updates", "epoch", "epochs_done", "split")
 
 
+class Curve(TypedDict):
+    """The mean and the range of a group of runs, at each `x`."""
+
+    name: str
+    runs: list[str]
+    x: list[int]
+    mean: list[float]
+    least: list[float]
+    most: list[float]
+
+
+class Plot(TypedDict):
+    x: str  # these two label the axes
+    y: str
+    curves: list[Curve]
+
+
 def _groups(paths: Sequence[Path]) -> dict[str, list[Path]]:
     runs_by_settings = defaultdict(list)
     for run in dict.fromkeys(run for path in paths for run in sweep_folder.started_runs(path)):
@@ -29,7 +46,7 @@ def _groups(paths: Sequence[Path]) -> dict[str, list[Path]]:
     return {name if names.count(name) == 1 else str(runs[0]): runs for name, runs in zip(names, groups, strict=True)}
 
 
-def _curve(name: str, runs: list[Path], points_of: Callable[[Path], _Points]) -> dict[str, Any]:
+def _curve(name: str, runs: list[Path], points_of: Callable[[Path], _Points]) -> Curve:
     """A group's curve ends where its shortest run does, so that every point is of the same seeds."""
     by_run = [dict(sorted(points_of(run).items())) for run in runs]
     first = max(min(points) for points in by_run)
@@ -46,7 +63,7 @@ def _curve(name: str, runs: list[Path], points_of: Callable[[Path], _Points]) ->
     }
 
 
-def _curves(paths: Sequence[Path], points_of: Callable[[Path], _Points]) -> list[dict[str, Any]]:
+def _curves(paths: Sequence[Path], points_of: Callable[[Path], _Points]) -> list[Curve]:
     return [_curve(name, runs, points_of) for name, runs in _groups(paths).items()]
 
 
@@ -56,7 +73,7 @@ def _axis_label(name: str) -> str:
     return "loss (bits)" if name == "loss" else name.replace("_", " ")
 
 
-def learning_curves(paths: Sequence[Path], metric: str, training: bool) -> dict[str, Any]:
+def learning_curves(paths: Sequence[Path], metric: str, training: bool) -> Plot:
     stage = "training" if training else "validation"
     kind = "train" if training else "valid"
 
@@ -74,7 +91,7 @@ def learning_curves(paths: Sequence[Path], metric: str, training: bool) -> dict[
     return {"x": "updates", "y": f"{stage} {_axis_label(metric)}", "curves": _curves(paths, points_of)}
 
 
-def length_curves(paths: Sequence[Path], split: str | None, announce: Announce) -> dict[str, Any]:
+def length_curves(paths: Sequence[Path], split: str | None, announce: Announce) -> Plot:
     request = evaluations.Request(options={"split": split})
 
     def points_of(run: Path) -> _Points:

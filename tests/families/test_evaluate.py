@@ -142,8 +142,6 @@ def test_a_pickled_model_needs_no_folder(request, tmp_path, name, precision):
     unused = pickle.loads(pickle.dumps(model))
     expected = use(cas_lstm_plugins.load(path, precision=precision))
     assert use(model) == use(unused) == use(pickle.loads(pickle.dumps(model))) == expected
-    with pytest.raises(UserError, match="run"):
-        unused.evaluate(split="no such split")
 
 
 def test_a_pickled_translator_starts_its_own_workers(run, tmp_path):

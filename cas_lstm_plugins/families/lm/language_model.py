@@ -84,7 +84,15 @@ class LanguageModel(LoadedModel):
         self._closed = closed  # whether unknown tokens have no probability
         self._form = form
         self._limit = min(model.max_length for model in models)
-        self.reader = WordReader(vocabulary, unit, functools.partial(form.prepare, unit=unit), self._limit, closed)
+
+    @functools.cached_property
+    def reader(self) -> WordReader:
+        prepare_line = functools.partial(self._form.prepare, unit=self._unit)
+        return WordReader(self._vocabulary, self._unit, prepare_line, self._limit, self._closed)
+
+    def __getstate__(self) -> dict[str, object]:
+        """The reader's cache of words cannot be pickled, so it is made again."""
+        return {name: value for name, value in vars(self).items() if name != "reader"}
 
     def with_text_form(
         self, *, lowercase: bool = False, split_punctuation: bool = False, ptb: bool = False

@@ -1,8 +1,8 @@
 """Translating on several devices at once, with a process for each."""
 
 import contextlib
-import dataclasses
 import multiprocessing
+import pickle
 import signal
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -11,26 +11,27 @@ from typing import Any
 
 import torch
 
+from cas_lstm_plugins.devices import default_device
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.translation.ensemble import Ensemble
 from cas_lstm_plugins.inference.building import build_models
 from cas_lstm_plugins.inference.decoding import Sampling
+from cas_lstm_plugins.models.base import EncoderDecoder
 from cas_lstm_plugins.processes import end_with_parent
 from cas_lstm_plugins.storage.model_folder import ModelFolder
-from cas_lstm_plugins.text.vocabularies.subwords import SPECIALS
-from cas_lstm_plugins.text.vocabularies.symbols import Symbols
 
+_State = tuple[Sequence[EncoderDecoder], Sequence[str], str]  # the models on the CPU, the devices and the precision
 _worker_ensemble: Ensemble | None = None  # set in each worker process
 
 
-def _start_worker(
-    threads: int, folders: Sequence[ModelFolder], device: str, length_limit: int | None, precision: str
-) -> None:
+def _start_worker(threads: int, pickled_models: bytes, device: str, precision: str) -> None:
     global _worker_ensemble
     end_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     torch.set_num_threads(threads)
-    _worker_ensemble = Ensemble(build_models(folders, device, length_limit, precision))
+    build_models([], device, precision=precision)  # refuses a device that is missing, or that lacks this precision
+    target = default_device() if device == "auto" else device
+    _worker_ensemble = Ensemble([model.to(target) for model in pickle.loads(pickled_models)])
 
 
 def _call_in_worker(method: str, *arguments: Any) -> Any:
@@ -45,26 +46,30 @@ def _explaining_death(advice: str) -> Iterator[None]:
         raise UserError(f"The process for one of the devices has died. {advice}") from None
 
 
-def _without_subword_model(folder: ModelFolder) -> ModelFolder:
-    """A worker needs only the list of pieces."""
-    return dataclasses.replace(folder, vocabulary=Symbols("word", folder.vocabulary.pieces[SPECIALS:]))
-
-
 class MultiDeviceEnsemble:
     """`Ensemble`, with each call's sentences shared out by length and their results put back in order."""
 
     def __init__(
         self, folders: Sequence[ModelFolder], devices: Sequence[str], length_limit: int | None, precision: str = "fp32"
     ) -> None:
+        self.__setstate__((build_models(folders, "cpu", length_limit, precision), devices, precision))
+
+    def __getstate__(self) -> _State:
+        return self._state
+
+    def __setstate__(self, state: _State) -> None:
+        """Starts the workers. They are sent the models, so that an unpickled ensemble needs no folder."""
+        self._state = state
+        models, devices, precision = state
         context = multiprocessing.get_context("spawn")
         threads = max(1, torch.get_num_threads() // len(devices))
         self._workers = [ProcessPoolExecutor(1, context) for _ in devices]
-        light_folders = [_without_subword_model(folder) for folder in folders]
+        pickled = pickle.dumps(models)  # torch would send tensors by shared memory, which containers have little of
         starts = [
-            worker.submit(_start_worker, threads, light_folders, device, length_limit, precision)
+            worker.submit(_start_worker, threads, pickled, device, precision)
             for worker, device in zip(self._workers, devices, strict=True)
         ]
-        local = Ensemble(build_models(folders, "cpu", length_limit))
+        local = Ensemble(models)
         self.encoders = local.encoders
         self.max_tokens = local.max_tokens
         self.output_limit = local.output_limit

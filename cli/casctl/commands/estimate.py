@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context
 
-from casctl.commands.sweep import sweep_from_options
+from cas_lstm_plugins.experiments.sweep import Sweep
 from casctl.display import terminal
 
 if TYPE_CHECKING:
@@ -89,6 +89,11 @@ def estimate(
 
     samples: dict[Path, Sample] = {}  # by folder
     models: list[tuple[str, ModelEstimate]] = []
+
+    def time_sweep(sweep: Sweep, jobs: int | None) -> None:
+        terminal.note(f"Timing the models of {sweep.base.out.name}")
+        models.extend((sweep.base.out.name, model) for model in estimate_sweep(sweep, jobs, samples[sweep.base.data]))
+
     logging.disable(logging.WARNING)  # they would be about the stand-in text
     try:
         for name, call in _parsed_commands(commands, context.find_root().command):
@@ -99,10 +104,8 @@ def estimate(
             elif name == "preprocess":
                 samples[Path(options["out"])] = _preprocess(call, samples)
             elif name == "sweep":
-                sweep = sweep_from_options(options)
-                terminal.note(f"Timing the models of {sweep.base.out.name}")
-                found = estimate_sweep(sweep, options["jobs"], samples[sweep.base.data])
-                models += [(sweep.base.out.name, model) for model in found]
+                call.obj = time_sweep
+                call.command.invoke(call)
     finally:
         logging.disable(logging.NOTSET)
     _print_estimate(models, sum(sample.disk for sample in samples.values()))

@@ -2,9 +2,8 @@
 
 import shlex
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Option
@@ -29,32 +28,6 @@ def _print_validation(manifest: SweepManifest) -> None:
         scores = ["diverged" if run.best is None else f"{run.metric} {run.best:g}" for run in runs]
         rows.append([model, ", ".join(scores), " ".join(chosen)][: len(header)])
     terminal.print_table(header, rows)
-
-
-def sweep_from_options(given: Mapping[str, Any]) -> Sweep:
-    """From the command's parsed options. A recipe's --estimate has those without running it."""
-    base = TrainConfig(
-        data=Path(given["data"]),
-        arch=given["arch"],
-        out=Path(given["out"]),
-        max_updates=given["max_updates"],
-        max_epochs=given["max_epochs"],
-        max_minutes=given["max_minutes"],
-        patience=given["patience"],
-        select_by=given["select_by"],
-        global_batch=given["global_batch"],
-        precision=given["precision"],
-        fairseq_flags=given["fairseq_flags"] or (),
-    )
-    return Sweep(
-        base=base,
-        models=parse_models(given["model"] or ()),
-        seeds=given["seeds"],
-        search=given["search"] or (),
-        trials=given["trials"] or (_DEFAULT_TRIALS if given["search"] else 0),
-        search_seed=given["search_seed"],
-        trial_updates=given["trial_updates"],
-    )
 
 
 def sweep(
@@ -96,7 +69,31 @@ def sweep(
     as_json: options.Json = False,
 ) -> None:
     """Train models over several seeds, after the same random search for each. Ctrl-C saves and stops."""
-    config = sweep_from_options(context.params)
+    base = TrainConfig(
+        data=data,
+        arch=arch,
+        out=out,
+        max_updates=max_updates,
+        max_epochs=max_epochs,
+        max_minutes=max_minutes,
+        patience=patience,
+        select_by=select_by,
+        global_batch=global_batch,
+        precision=precision,
+        fairseq_flags=fairseq_flags or (),
+    )
+    config = Sweep(
+        base=base,
+        models=parse_models(model or ()),
+        seeds=seeds,
+        search=search or (),
+        trials=trials or (_DEFAULT_TRIALS if search else 0),
+        search_seed=search_seed,
+        trial_updates=trial_updates,
+    )
+    if context.obj:  # a recipe's --estimate, which times the sweep in place of running it
+        context.obj(config, jobs)
+        return
     if dry_run:
         print("\n".join(commands(config, jobs)))
         return
