@@ -116,6 +116,12 @@ def _update_seconds(workers: Workers, plan: Plan) -> float:
     return _time_updates(workers, plan.config, min(max(count, 3), plan.args.max_update or _NEVER))
 
 
+def _kept_checkpoints(updates: int, interval: float, most: int) -> int:
+    """As in fairseq, an interval of 0 saves none, and a limit below 1 keeps all."""
+    saved = int(updates // interval) if interval > 0 else 0
+    return min(saved, most) if most > 0 else saved
+
+
 def _estimate_model(sweep: Sweep, name: str, workers: Workers, jobs: int, scale: float) -> ModelEstimate:
     runs = dataclasses.replace(sweep, trial_updates=None).trial_runs() or sweep.seed_runs({})
     plan = workers.plan(next(config for config in runs.values() if config.out.parent.name == name))
@@ -137,8 +143,12 @@ def _estimate_model(sweep: Sweep, name: str, workers: Workers, jobs: int, scale:
         """The sweep has `count` runs of each model, and does `jobs` at a time."""
         return math.ceil(count * len(sweep.models) / jobs) / len(sweep.models)
 
-    # A sweep's run keeps the best, the last, and the newest that was saved by epoch and by update.
-    checkpoints = 2 + (args.save_interval * epoch <= updates) + (0 < args.save_interval_updates <= updates)
+    # Besides the best and the last, a run keeps the newest of those that were saved by epoch and by update.
+    checkpoints = (
+        2
+        + _kept_checkpoints(updates, args.save_interval * epoch, args.keep_last_epochs)
+        + _kept_checkpoints(updates, args.save_interval_updates, args.keep_interval_updates)
+    )
     return ModelEstimate(
         name=name,
         parameters=plan.parameters,
