@@ -1,44 +1,25 @@
 """Log-probabilities of tokens from one language model or several, in batches or along a stream."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.inference.batching import map_batches, mean_log_probs, padded
-from cas_lstm_plugins.models.streaming import Memory, carries_state
-from cas_lstm_plugins.text.vocabularies.subwords import EOS
+from cas_lstm_plugins.inference.batching import inference, map_batches, mean_log_probs, padded
+from cas_lstm_plugins.inference.ranking import choose_ranking
+from cas_lstm_plugins.models.base import DecoderOnly, Stepper
+from cas_lstm_plugins.models.streaming import Memory, StreamDecoder, carries_state
+from cas_lstm_plugins.text.vocabularies.subwords import EOS, PAD
 
 _TOKENS_AT_ONCE = 2048
+_TOKENS_WORTH_PACKING = 512  # of a batch; for fewer, packing a transformer's weights takes longer than it saves
 
-
-def _distributions(model: Any, previous: Tensor, memory: Memory | None) -> Iterator[Tensor]:
-    """previous [B, T] -> the next token's log-probabilities [B, some steps, V], until all steps are done."""
-    if not carries_state(model):
-        yield model(previous).float().log_softmax(2)
-        return
-    decoder = model.decoder
-    memory = memory or decoder.new_line(len(previous))
-    steps = max(1, _TOKENS_AT_ONCE // len(previous))  # a window at a time, for lines of any length
-    for window in previous.split(steps, dim=1):
-        yield decoder.logits(decoder(window, memory=memory)).float().log_softmax(2)
-
-
-def _pick(model: Any, previous: Tensor, target: Tensor, memory: Memory | None, token_set: Tensor | None) -> Tensor:
-    """previous and target [B, T] -> [B, T, 1] for the target, or with a token set [S], [B, T, 2] for that as well."""
-    parts = []
-    done = 0
-    for log_probs in _distributions(model, previous, memory):
-        steps = log_probs.size(1)
-        columns = [log_probs.gather(2, target[:, done : done + steps, None])]
-        if token_set is not None:
-            columns.append(log_probs.index_select(2, token_set).logsumexp(2, keepdim=True))
-        parts.append(torch.cat(columns, dim=2))
-        done += steps
-    return torch.cat(parts, dim=1)
+# An int8 model always runs packed, and its weights never change, so all its scorers share one packing.
+_int8_steppers: MutableMapping[DecoderOnly, Stepper] = weakref.WeakKeyDictionary()
 
 
 def warm_start(models: Sequence[Any]) -> bool | None:
@@ -67,7 +48,9 @@ class TokenScorer:
             )
         self._models = models
         self._batch_size = batch_size
-        self._device = next(models[0].parameters()).device
+        self._weight = next(models[0].parameters())
+        self._device = self._weight.device
+        self._steppers: dict[DecoderOnly, Stepper] = {}
         self._memories = [Memory() if continuous else None for _ in models]
         self._continuous = continuous
         self._token_set = None if token_set is None else torch.tensor(token_set, device=self._device)
@@ -88,13 +71,50 @@ class TokenScorer:
         ends = itertools.accumulate(len(line) + 1 for line in lines)
         return [[column[start:end] for column in columns] for start, end in itertools.pairwise([0, *ends])]
 
-    @torch.no_grad()
+    def _read(
+        self, model: DecoderOnly, previous: Tensor, memory: Memory | None, is_compiled: bool
+    ) -> Iterator[tuple[Callable[[Tensor], Tensor], Tensor]]:
+        """previous [B, T] -> an output layer and its features [B, some steps, d], until all steps are done."""
+        decoder = model.decoder
+        if isinstance(decoder, StreamDecoder) and decoder.carries_state:
+            memory = memory or decoder.new_line(len(previous))
+            steps = max(1, _TOKENS_AT_ONCE // len(previous))  # a window at a time, for lines of any length
+            yield from ((decoder.logits, decoder(window, memory=memory)) for window in previous.split(steps, dim=1))
+        elif isinstance(decoder, StreamDecoder) or not (is_compiled and self._is_worth_packing(model, previous)):
+            yield decoder.logits, decoder(previous)
+        else:
+            steppers = _int8_steppers if model.is_int8 else self._steppers
+            if model not in steppers:
+                steppers[model] = decoder.stepper(previous.numel())
+            yield steppers[model].logits, (steppers[model].read or decoder)(previous, None)
+
+    def _is_worth_packing(self, model: DecoderOnly, previous: Tensor) -> bool:
+        return model.is_int8 or model in self._steppers or previous.numel() >= _TOKENS_WORTH_PACKING
+
+    def _pick(
+        self, model: DecoderOnly, previous: Tensor, target: Tensor, memory: Memory | None, is_compiled: bool
+    ) -> Tensor:
+        """previous and target [B, T] -> [B, T, 1] for the target, or [B, T, 2] for the token set as well."""
+        picked = torch.zeros(*target.shape, 1 if self._token_set is None else 2)
+        done = 0
+        for output, features in self._read(model, previous, memory, is_compiled):
+            steps = slice(done, done + features.size(1))
+            is_real = target[:, steps] != PAD
+            tokens = target[:, steps][is_real].numpy()
+            real_features = features[is_real.to(self._device)]
+            picked[:, steps][is_real] = choose_ranking(is_compiled).log_probs(
+                output, real_features, tokens, self._token_set
+            )
+            done = steps.stop
+        return picked
+
     def _score(self, lines: Sequence[list[int]]) -> list[list[list[float]]]:
         previous = padded([[EOS, *line] for line in lines], self._device)
-        target = padded([[*line, EOS] for line in lines], self._device)
-        by_model = [
-            _pick(model, previous, target, memory, self._token_set)
-            for model, memory in zip(self._models, self._memories, strict=True)
-        ]
+        target = padded([[*line, EOS] for line in lines], torch.device("cpu"))
+        with inference(self._weight, target.numel()) as is_compiled:
+            by_model = [
+                self._pick(model, previous, target, memory, is_compiled)
+                for model, memory in zip(self._models, self._memories, strict=True)
+            ]
         rows = mean_log_probs(by_model).transpose(1, 2).tolist()
         return [[column[: len(line) + 1] for column in row] for row, line in zip(rows, lines, strict=True)]

@@ -1,15 +1,14 @@
 """The one search: beams and seeded sampling, for any decoder or ensemble of decoders.
 
 Shapes: B sentences with K hypotheses each, which stand side by side in N = B * K rows, and V symbols.
-Only the models' states and the logits are on the device. The host keeps the hypotheses, and no log-probabilities are
-formed but those of the few best tokens.
+Only the models' states and the logits are on the device. The host keeps the hypotheses.
 """
 
 import contextlib
 import random
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,118 +16,18 @@ from torch import Tensor
 
 from cas_lstm_plugins.inference.batching import inference, mean_log_probs, padded
 from cas_lstm_plugins.inference.decoding import Sampling
+from cas_lstm_plugins.inference.ranking import Array, Ranking, choose_ranking
 from cas_lstm_plugins.models.base import DecoderOnly, Encoded, EncoderDecoder, Stepper
 from cas_lstm_plugins.text.vocabularies.subwords import BOS, EOS, PAD, UNK
-
-Array = np.ndarray[Any, Any]
 
 # For torch, weights are packed in two ways: for one sentence alone, where the cost of a call counts, and for a batch.
 _FEW_ROWS = 8
 _MANY_ROWS = 256
-_BLOCK = 64  # values that share one maximum in `top_k`
-_MOST_INSERTED = 256  # for more of the best, torch's ranking beats a kernel that inserts them one by one
-_LIKELY_NUCLEUS = 32  # top-p ranks so many symbols, and more only if they fall short
 
 
 class Hypothesis(NamedTuple):
     tokens: list[int]  # with no end-of-sentence
     log_prob: float  # with that of the end-of-sentence
-
-
-def top_k(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`values.topk(k)` for values [B, M], several times as fast if M is large.
-
-    The k greatest values lie in the k blocks that have the greatest maxima, so only those blocks are ranked.
-    """
-    batch, width = values.shape
-    blocks = width // _BLOCK
-    if blocks <= 2 * k:
-        return values.topk(k)
-    maxima = values[:, : blocks * _BLOCK].unflatten(1, (blocks, _BLOCK)).amax(2)
-    starts = _BLOCK * maxima.topk(k, sorted=False).indices
-    in_blocks = (starts[..., None] + torch.arange(_BLOCK, device=values.device)).flatten(1)
-    left_over = torch.arange(blocks * _BLOCK, width, device=values.device).expand(batch, -1)
-    places = torch.cat([in_blocks, left_over], dim=1)
-    best, chosen = values.gather(1, places).topk(k)
-    return best, places.gather(1, chosen)
-
-
-def _first_past(probabilities: Tensor, uniform: Tensor) -> Tensor:
-    """[B, M] and [B] -> [B, 1]: where each row's running sum passes that share of its total."""
-    running = probabilities.cumsum(1)
-    return torch.searchsorted(running, uniform[:, None] * running[:, -1:], right=True)
-
-
-class _Ranking:
-    """What the search asks of logits [N, V], in plain torch on any device. Answers are on the host."""
-
-    def log_sum_exp(self, logits: Tensor) -> Array:
-        """[N]."""
-        return logits.logsumexp(1).numpy(force=True)
-
-    def best_sums(self, logits: Tensor, offsets: Array, count: int) -> tuple[Array, Array]:
-        """Each sentence's `count` greatest sums of a logit and its row's offset [B, K], and their places in K * V."""
-        sums = logits.unflatten(0, offsets.shape) + torch.as_tensor(offsets, device=logits.device)[..., None]
-        best, places = top_k(sums.flatten(1), count)
-        return best.numpy(force=True), places.numpy(force=True)
-
-    def pick(self, logits: Tensor, tokens: Array) -> Array:
-        """Each row's logit [N] of its own token [N]."""
-        return logits.gather(1, torch.as_tensor(tokens, device=logits.device)[:, None])[:, 0].numpy(force=True)
-
-    def draw(self, logits: Tensor, uniform: Array, temperature: float) -> Array:
-        """Tokens [N] from all symbols, by uniform numbers [N]."""
-        probabilities = ((logits.double() - logits.amax(1, keepdim=True)) / temperature).softmax(1)
-        return _first_past(probabilities, torch.as_tensor(uniform, device=logits.device))[:, 0].numpy(force=True)
-
-    def sample(self, logits: Tensor, uniform: Array, sampling: Sampling) -> Array:
-        """`draw`, from the symbols that top-k and top-p leave."""
-        rows, symbols = logits.shape
-        zeros = np.zeros((rows, 1), np.float32)
-        if sampling.temperature == 0:
-            return self.best_sums(logits, zeros, 1)[1][:, 0]
-        if not sampling.top_k and sampling.top_p == 1:
-            return self.draw(logits, uniform, sampling.temperature)
-
-        def weighed(values: Tensor) -> Tensor:
-            return ((values.double() - values.amax(1, keepdim=True)) / sampling.temperature).exp()
-
-        count = min(sampling.top_k or _LIKELY_NUCLEUS, symbols)
-        best, tokens = top_k(logits, count)
-        weights = weighed(best)
-        wanted = sampling.top_p * (weights if sampling.top_k else weighed(logits)).sum(1, keepdim=True)
-        while not sampling.top_k and count < symbols and (weights.sum(1, keepdim=True) < wanted).any():
-            count = min(8 * count, symbols)
-            best, tokens = top_k(logits, count)
-            weights = weighed(best)
-        kept = weights.masked_fill(weights.cumsum(1) - weights >= wanted, 0)
-        tokens, order = tokens.sort(1)  # as in `draw`, the running sum follows the symbols' own order
-        chosen = _first_past(kept.gather(1, order), torch.as_tensor(uniform, device=logits.device))
-        return tokens.gather(1, chosen)[:, 0].numpy(force=True)
-
-
-class _CompiledRanking(_Ranking):
-    """The same on a CPU, in kernels that only read the logits."""
-
-    def __init__(self) -> None:
-        from cas_lstm_plugins.ops import decoding
-
-        self._kernels = decoding
-
-    def log_sum_exp(self, logits: Tensor) -> Array:
-        return self._kernels.log_sum_exp(logits.numpy())
-
-    def best_sums(self, logits: Tensor, offsets: Array, count: int) -> tuple[Array, Array]:
-        if count > _MOST_INSERTED:
-            return super().best_sums(logits, offsets, count)
-        return self._kernels.best_sums(logits.numpy(), offsets, count)
-
-    def pick(self, logits: Tensor, tokens: Array) -> Array:
-        return logits.numpy()[np.arange(len(tokens)), tokens]
-
-    def draw(self, logits: Tensor, uniform: Array, temperature: float) -> Array:
-        factor = min(max(1 / temperature, 1e-30), 1e30)  # float32 must hold it
-        return self._kernels.draw(logits.numpy(), uniform, factor)
 
 
 class _Packed(NamedTuple):
@@ -154,7 +53,7 @@ class _Batch:
     def __init__(
         self,
         models: Sequence[_Packed],
-        ranking: _Ranking,
+        ranking: Ranking,
         source: Tensor | None,
         limits: Sequence[int],
         device: torch.device,
@@ -313,24 +212,19 @@ class Search:
     def _batch(self, source: Tensor | None, limits: Sequence[int], size: int) -> Iterator[_Batch]:
         with inference(self._weight, sum(limits)) as is_compiled:
             models = self._pack(is_compiled, len(limits) * size)
-            yield _Batch(models, _CompiledRanking() if is_compiled else _Ranking(), source, limits, self._weight.device)
+            yield _Batch(models, choose_ranking(is_compiled), source, limits, self._weight.device)
 
     def score(self, source: Tensor | None, targets: Sequence[Sequence[int]]) -> list[list[float]]:
         """The log-probability of each token of each target, and then that of its end."""
         device = self._weight.device
         previous = padded([[EOS, *target] for target in targets], device)
         following = np.array([token for target in targets for token in (*target, EOS)])
-        by_model = []
         with inference(self._weight, len(following)) as is_compiled:
-            ranking = _CompiledRanking() if is_compiled else _Ranking()
-            for packed in self._pack(is_compiled, len(following)):
-                features = packed.read(previous, source)[previous != PAD]
-                log_probs = []
-                for start in range(0, len(following), _MANY_ROWS):  # so that only so many rows of logits exist
-                    rows = slice(start, start + _MANY_ROWS)
-                    logits = packed.stepper.logits(features[rows]).float().contiguous()
-                    log_probs.append(ranking.pick(logits, following[rows]) - ranking.log_sum_exp(logits))
-                by_model.append(torch.from_numpy(np.concatenate(log_probs)))
+            ranking = choose_ranking(is_compiled)
+            by_model = [
+                ranking.log_probs(model.stepper.logits, model.read(previous, source)[previous != PAD], following)[:, 0]
+                for model in self._pack(is_compiled, len(following))
+            ]
         return [part.tolist() for part in mean_log_probs(by_model).split([len(target) + 1 for target in targets])]
 
     def beam(self, source: Tensor | None, limits: Sequence[int], size: int) -> list[list[Hypothesis]]:

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
@@ -20,7 +20,9 @@ from cas_lstm_plugins.families.translation.ensemble import Ensemble
 from cas_lstm_plugins.inference.batching import padded
 from cas_lstm_plugins.inference.building import build_models
 from cas_lstm_plugins.inference.decoding import Sampling
-from cas_lstm_plugins.inference.search import Search, _CompiledRanking, _Ranking
+from cas_lstm_plugins.inference.ranking import CompiledRanking, Ranking
+from cas_lstm_plugins.inference.scoring import TokenScorer
+from cas_lstm_plugins.inference.search import Search
 from cas_lstm_plugins.ops import linear as products
 from cas_lstm_plugins.ops.linear import PackedLinear, kernels_pay
 from cas_lstm_plugins.ops.stack import KINDS
@@ -37,7 +39,6 @@ MODELS = {
     "cas": ("cas_lstm_tiny", {}),
     "mogrifier": ("mogrifier_lm_tiny", {"hidden_size": 24, "softmaxes": 2}),
 }
-unhurried = settings(deadline=None, max_examples=40)
 
 
 @pytest.fixture
@@ -100,7 +101,6 @@ def test_other_processors_get_the_same_results(cpu, features, tmp_path):
     subprocess.run(command, env=os.environ | variables, check=True)
 
 
-@unhurried
 @given(symbols=st.integers(1, 200), width=st.integers(1, 4), count=st.integers(1, 12), seed=st.integers(0, 99))
 def test_the_kernels_rank_as_torch_ranks(symbols, width, count, seed):
     torch.manual_seed(seed)
@@ -108,7 +108,7 @@ def test_the_kernels_rank_as_torch_ranks(symbols, width, count, seed):
     logits[:, -1] = torch.randn(3 * width)
     offsets = torch.randn(3, width).numpy()
     uniform = torch.rand(3 * width, dtype=torch.float64).numpy()
-    ours, torchs = _CompiledRanking(), _Ranking()
+    ours, torchs = CompiledRanking(), Ranking()
     assert_close(ours.log_sum_exp(logits), torchs.log_sum_exp(logits))
     count = min(count, width * symbols)
     (sums, places), (expected_sums, expected_places) = (own.best_sums(logits, offsets, count) for own in (ours, torchs))
@@ -126,7 +126,7 @@ def test_a_cut_distribution_is_drawn_from_in_proportion(top_k, top_p):
     ranked = ranked[ranked.cumsum(0) - ranked < top_p]
     expected = torch.zeros(600, dtype=torch.float64).scatter(0, order[: len(ranked)], ranked / ranked.sum())
     evenly = (np.arange(2000) + 0.5) / 2000
-    drawn = _Ranking().sample(logits.expand(2000, -1), evenly, Sampling(temperature=1.5, top_k=top_k, top_p=top_p))
+    drawn = Ranking().sample(logits.expand(2000, -1), evenly, Sampling(temperature=1.5, top_k=top_k, top_p=top_p))
     assert np.abs(np.bincount(drawn, minlength=600) - 2000 * expected.numpy()).max() <= 1
 
 
@@ -164,6 +164,18 @@ def test_int8_is_near_float32_and_owes_nothing_to_the_batch(model):
     assert 1e-5 < (torch.tensor([score for *_, scores in together for score in scores]) - exact).abs().mean() < 0.05
     assert together == [results(model, [n])[0] for n in range(4)]
     assert together == results(pickle.loads(pickle.dumps(model)))
+
+
+@pytest.mark.parametrize("name", ["lm", "mogrifier"])
+def test_lines_are_scored_as_by_a_whole_pass_and_in_int8_as_if_alone(model, monkeypatch):
+    monkeypatch.setenv("CAS_BACKEND", "numba")
+    lines = [torch.randint(4, 45, (length,)).tolist() for length in (300, 0, 17, 420, 1, 350)]
+    for line, scores in zip(lines, TokenScorer([model], 500, token_set=[EOS, 7, 9])(lines), strict=True):
+        log_probs = model(torch.tensor([[EOS, *line]]))[0].log_softmax(1)
+        expected = [log_probs[range(len(line) + 1), [*line, EOS]], log_probs[:, [EOS, 7, 9]].logsumexp(1)]
+        assert_close(torch.tensor(scores), torch.stack(expected), atol=1e-3, rtol=1e-4)
+    model.use_int8()
+    assert TokenScorer([model], 500)(lines) == TokenScorer([model], 1)(lines)
 
 
 @pytest.mark.parametrize("name", ["none"])

@@ -13,7 +13,8 @@ from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.families.translation.ensemble import Ensemble
 from cas_lstm_plugins.inference.batching import mean_log_probs, padded
 from cas_lstm_plugins.inference.decoding import Sampling
-from cas_lstm_plugins.inference.search import Search, top_k
+from cas_lstm_plugins.inference.ranking import top_k
+from cas_lstm_plugins.inference.search import Search
 from cas_lstm_plugins.ops.stack import KINDS
 from cas_lstm_plugins.text.vocabularies.subwords import BOS, EOS, PAD, SPECIALS, UNK
 
