@@ -190,6 +190,7 @@ def test_markdown_keeps_its_code_and_joins_its_paragraphs(caplog):
     model = translator(gloss)
     assert model.translate([code + prose]) == [code + gloss(prose)]
     assert model._ensemble.sources == ["The dog", "The dog sees the cat.", "The cat sleeps.", "The dog"]
+    assert model.translate(["---", "# The dog"]) == ["---", "# Der Hund"]
     assert model.translate(["```", "The dog"], shape="lines") == ["```", "Der Hund"] and not caplog.text
     assert model.translate(["```", "The dog"]) == ["```", "The dog"] and "Line 1 opens a block" in caplog.text
 

@@ -22,7 +22,8 @@ _LETTER = regex.compile(r"\p{L}")
 _TIMES = regex.compile(r"\s*[\d:]+[.,]\d+\s*-->\s*[\d:]+[.,]\d+")
 _WEBVTT = regex.compile(r"\ufeff?WEBVTT(?:\s|$)")
 _NEW_SPEAKER = regex.compile(r"\s*(?:<[iub]>)?(?:\p{Pd}|<v[ .])")
-_FRONT_MATTER = regex.compile(r"[a-z_][\w-]*:(?:\s|$)|[ \t]|- |#|$")
+_FIRST_KEY = regex.compile(r"(?:[a-z_][\w-]*|Title):(?:\s|$)")  # of front matter, unlike what follows a rule
+_MORE_YAML = regex.compile(r"[\w-]+:(?:\s|$)|[ \t]|- |#|$")
 _LINK_DEFINITION = regex.compile(r"\s{0,3}\[[^\]^]+\]:\s*\S+(?:\s+[\"'(].*)?\s*$")
 _BACKTICKS = regex.compile(r"(`{3,}+|~{3,}+(?=\s*\w+\s*$))[^`]*$")
 _OTHER_FENCE = regex.compile(r"(~{3,}+|\$\$(?=\s*$))")  # outside Markdown, a row of tildes is a rule
@@ -115,10 +116,10 @@ class _Reader:
             if self._block_end.search(line):
                 self._block_end, self.block_start = None, 0
             return True
-        if self._number == 1 or self._in_front_matter:
-            self._in_front_matter = bool(_FRONT_MATTER.match(line)) if self._number > 1 else line.rstrip() == "---"
-            if self._in_front_matter:
-                return True
+        begins_front_matter = self._number == 2 and self._previous.rstrip() == "---" and _FIRST_KEY.match(line)
+        self._in_front_matter = bool(begins_front_matter or (self._in_front_matter and _MORE_YAML.match(line)))
+        if self._in_front_matter:
+            return True
         if fence := _BACKTICKS.match(content) or (self._markdown and _OTHER_FENCE.match(content)):
             self._block_end = regex.compile(rf"^{_QUOTING}{regex.escape(fence[1][0])}{{{min(len(fence[1]), 99)},}}\s*$")
         elif self._markdown and (html := _RAW_HTML.match(content)):
