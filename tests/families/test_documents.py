@@ -3,6 +3,7 @@
 # ruff: noqa: RUF001
 
 import random
+import re
 from collections import Counter
 
 import numpy as np
@@ -15,11 +16,12 @@ from cas_lstm_plugins.families.translation.habits import Habits, learn_habits
 from cas_lstm_plugins.families.translation.sentences import SentenceFinder, missing_numbers
 from cas_lstm_plugins.families.translation.translator import Translator
 from cas_lstm_plugins.text.sentences.casing import Recaser, in_capitals
+from cas_lstm_plugins.text.sentences.spans import find_spans
 from cas_lstm_plugins.text.vocabularies.subwords import SPECIALS, Subwords
 from cas_lstm_plugins.text.vocabularies.text_forms import text_form
 
 GLOSSARY = {"The": "Der", "the": "der", "dog": "Hund", "cat": "Kater", "sees": "sieht", "sleeps": "ruht"}
-CORPUS = ["The dog sees the cat.", "The cat sleeps.", "Der Hund sieht der Kater ruht.", "X Y Z Q V K"] * 20
+CORPUS = ["The dog sees the cat.", "The cat sleeps.", "Der Hund sieht der Kater ruht.", "X Y Z Q V K 3"] * 20
 SUBWORDS = Subwords.train(CORPUS, set("".join(CORPUS)), 100, "bpe")
 COUNTS = Counter(SUBWORDS.pieces[token] for line in SUBWORDS.encode(CORPUS) for token in line)
 COUNTS = {piece: COUNTS[piece] for piece in SUBWORDS.pieces[SPECIALS:]}
@@ -170,8 +172,73 @@ def test_a_stand_in_that_the_model_drops_is_placed_by_the_other_words():
 def test_a_corpus_shows_its_names_and_whose_capitals_are_whose():
     pairs = [(f"Er {verb} Anna und den Ball.", "He has Anna and the ball.") for verb in ("sieht", "hat", "holt")]
     habits = learn_habits(pairs, len(pairs), "de", None)
-    assert (habits.names, habits.spellings) == (["Anna"], ["Ball"])
+    assert (habits.names, habits.spellings) == (["Anna", "Ball"], ["Ball"])
     assert Recaser({"▁ball": 9, "▁Ball": 1}, "mixed", habits.spellings).recase("1 BALL") == "1 Ball"
+
+
+CUE = "1\n00:00:01,000 --> 00:00:02,000\n"
+
+
+@pytest.mark.parametrize(
+    ("document", "reads"),
+    [
+        (f"{CUE}<i>The dog</i>\n<i>sleeps.</i>", "The dog sleeps."),
+        (f"{CUE}♪ The dog sleeps ♪\n♪ The cat ♪", "The dog sleeps|The cat"),
+        (f"{CUE}MAN: The dog\nGIRL: The cat", "The dog|The cat"),
+        (f"{CUE}[The dog]\nThe cat", "The dog|The cat"),
+        (f'{CUE}<font color="red">- The dog</font>\n<font color="red">- The cat</font>', "The dog|The cat"),
+        ("The dog sees\n**the cat**.", "The dog sees the cat."),
+        (f"{CUE}我们今天\n去公园。", "我们今天去公园。"),
+        ("<a>dog</a><a>cat</a>", "dog cat"),
+        ("<button>The dog</button><button>The cat</button>", "The dog|The cat"),
+        ("|The dog|The cat|\n\nThe dog\tThe cat", "The dog|The cat|The dog|The cat"),
+        ("The dog sleeps.The cat sleeps 😀 The dog", "The dog sleeps.|The cat sleeps|The dog"),
+        ("A. The dog\n\n(iv) The cat\n\n1.2 The dog\n\nII", "The dog|The cat|The dog"),
+        ("(The dog sleeps. The cat sleeps.) „The dog. The cat.“", "The dog sleeps.|The cat sleeps.|The dog.|The cat."),
+        ("{n, plural, one {The dog} other {The cat}}", "The dog|The cat"),
+        ('<!DOCTYPE html>\n<style>\np { a: b }\n</style>\n<p title="a > b">The dog</p>', "The dog"),
+        ("> [!NOTE]\n> The dog\n\n:::tip\nThe cat\n:::\n\n1. The dog\n\n       The code", "The dog|The cat|The dog"),
+        ("[![The cat](a.svg)](b.html) The dog", "The dog"),
+        ("[cat]: The dog (sleeps)\n\n<The dog sleeps>", "[cat]: The dog (sleeps)|<The dog sleeps>"),
+        ("The dog`s cat`s sleeps.then 5 $. The 6$.", "The dog`s cat`s sleeps.then 5 $.|The 6$."),
+    ],
+)
+def test_the_model_reads_just_the_sentences_and_the_rest_stays(document, reads):
+    model = translator(gloss, Habits(openers=["the"]))
+    [translation] = model.translate([document + "\n\n"])
+    assert "|".join(model._ensemble.sources) == reads
+    assert re.sub(r"[\w\s]", "", translation) == re.sub(r"[\w\s]", "", document)
+
+
+@pytest.mark.parametrize(
+    "span",
+    [
+        *("%1", ":name", "%NAME%", "%v", "%zu", "{ $name }", "{% if %}", "[[name]]", "WWW.A.COM", "HTTPS://A.COM/B"),
+        *("https://a.org/wiki/北京", "иван@почта.рф", "o'neil@a.ie", "t.co/abc", "x.com", "10.0.0.1:80", "&amp;"),
+        "https://a.org/b?c[]=1&d={id}",
+    ],
+)
+def test_a_span_is_found_whole(span):
+    assert [found.text for found in find_spans(f"The dog sees {span}, and 1.000.000.000 cats.")] == [span]
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [("안녕 X님.", "안녕 {name}님."), ("مرحبا بX.", "مرحبا ب{name}."), ("你好X。", "你好{name}。")],
+)
+def test_a_stand_in_is_found_among_other_scripts(output, expected):
+    assert translator(lambda text: output).translate(["The dog {name}."]) == [expected]
+
+
+def test_markup_holds_a_word_even_if_none_attends_to_it():
+    [translation] = translator(lambda text: "Hund Hund Hund.").translate(["The dog **sees** the cat."])
+    assert "**Hund**" in translation
+
+
+def test_entities_are_letters_and_counts_are_numbers():
+    model = translator(gloss)
+    assert model.translate(["The d&#111;g sees %d cat."]) == ["Der Hund sieht %d Kater."]
+    assert model._ensemble.sources == ["The dog sees 3 cat."]
 
 
 def test_a_subtitle_is_translated_whole_and_keeps_its_lines():

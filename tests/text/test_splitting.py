@@ -30,6 +30,13 @@ from cas_lstm_plugins.text.sentences.splitting import Splitter, learn_abbreviati
         ("es", "La Sra. García vive en EE.UU. con el Dr. Ruiz.|¿Y tú?|¡Yo no!"),
         ("ru", "Проф. А. С. Иванов живёт на ул. Ленина.|Он спит."),
         ("id", "Bpk. Ali tinggal di Jl. Merdeka.|Dia tidur."),
+        ("en", "It is on Main St.|The price is approx. 5 pounds."),
+        ("de", "Sie hat die Nummer 10.|Kinder spielen in der Hauptstr. neben Nr. 5 und Hunden.|„Komm!“|Sie ging."),
+        ("el", "Τι κάνεις;|Είμαι καλά."),
+        ("ja", "「行こう。」と彼は言った。|“走吧！”他说。|好。"),
+        ("ar", "جاء د. أحمد.|هو هنا."),
+        ("it", "Ecco il sig. Bianchi.|Dorme."),
+        ("tr", "Doç. Can geldi.|Uyuyor."),
         (None, "Prof. Klein kommt am 3. Mai.|Sra. Ruiz no.|Good."),
     ],
 )

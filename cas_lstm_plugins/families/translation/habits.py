@@ -89,15 +89,16 @@ def _shared_words(pairs: Sequence[Pair]) -> tuple[list[str], list[str]]:
                 contexts[word].add(previous)
 
     def is_copied(word: str) -> bool:
-        return len(word) > 2 and copies[word] >= 0.8 * uses[word] and len(contexts[word]) > 2
+        return len(word) > 2 and copies[word] >= max(3, 0.8 * uses[word])
 
     def differs(word: str) -> bool:
         other = word.lower() if word.istitle() else word.capitalize()
         return uses[word] > uses[other] and target_uses[other] > target_uses[word]
 
     by_use = [word for word, _ in uses.most_common()]
-    # A real name is best, since it takes no article.
-    names = sorted(filter(is_copied, by_use[:_COMMON_WORDS]), key=lambda word: not word.istitle() or differs(word))
+    # The best are used in many ways, and are real names, which take no article.
+    copied = filter(is_copied, by_use[:_COMMON_WORDS])
+    names = sorted(copied, key=lambda word: (len(contexts[word]) < 3, not word.istitle() or differs(word)))
     return names[:_MOST_NAMES], list(itertools.islice(filter(differs, by_use), 3 * _MOST_LISTED))
 
 
@@ -131,9 +132,16 @@ def learn_habits(corpus: Iterable[Pair], size: int, language: str, sentence_ends
 
 def guess_habits(counts: Mapping[str, int]) -> Habits:
     """From nothing but the number of times that each subword occurred, on both sides together."""
-    common = {piece[1:] for piece, _ in Counter(counts).most_common(_COMMON_WORDS) if piece.startswith(WORD_START)}
+    words = Counter({piece[1:]: count for piece, count in counts.items() if piece.startswith(WORD_START)})
+    common = dict(words.most_common(_COMMON_WORDS))
+    openers = [word for word in common if word.islower() and word.capitalize() in common]
+    # A word that is just as common in both cases is probably in both languages. One with no lower case may be a name.
+    capitalised = [word for word, _ in words.most_common(2 * _COMMON_WORDS) if word.istitle() and len(word) > 3]
+    shared = [word for word in capitalised if 0.8 * words[word] < words[word.lower()] < 1.25 * words[word]]
+    names = shared + [word for word in capitalised if not words[word.lower()]]
     return Habits(
         case="lower" if "".join(counts.keys() - BYTE_VALUES).islower() else None,
-        openers=[word for word in common if word.islower() and word.capitalize() in common],
+        openers=openers,
+        names=names[:_MOST_NAMES],
         ordinary=[f"&{name};" for name in ("apos", "quot") if name in counts],
     )

@@ -1,6 +1,7 @@
 """From a passage of a document to sentences as a model knows them, and from their translations back."""
 
 import bisect
+import html
 import itertools
 import unicodedata
 from collections import Counter
@@ -11,16 +12,23 @@ import regex
 
 from cas_lstm_plugins.families.translation.alignment import Alignment, word_starts
 from cas_lstm_plugins.families.translation.habits import Habits
+from cas_lstm_plugins.text.scripts import UNSPACED_LETTER
 from cas_lstm_plugins.text.sentences.casing import Recaser, in_capitals
 from cas_lstm_plugins.text.sentences.documents import Passage
 from cas_lstm_plugins.text.sentences.spans import Fragment, Kind, Restorer, Span, find_spans, is_word, tokens_of
 from cas_lstm_plugins.text.sentences.splitting import Splitter, space_after
 from cas_lstm_plugins.text.vocabularies.subwords import tidy
 
+_WELL_KNOWN = 100  # uses of a subword
 _MOST_SPANS = 50  # in a sentence; placing each takes a pass over it
 # What the splitter sees in place of each character of a span. A word must not look like an abbreviation.
-_MASKS = {Kind.WORD: "A", Kind.OPEN: "(", Kind.CLOSE: ")", Kind.MARK: " ", Kind.BREAK: " ", Kind.WALL: " "}
-_LEAD = regex.compile(r"(?:[\s\ufeff]|\p{Pd}+(?![\d\p{Pd}]))*+")  # with a speaker's dash
+_MASKS = {Kind.WORD: "A", Kind.ENTITY: "a", Kind.OPEN: "(", Kind.CLOSE: ")"}
+_LEAD = regex.compile(r"(?:[\s\ufeff]|\(*\p{Pd}+(?![\d\p{Pd}]))*+")  # with a speaker's dash, and any tag before it
+_NEXT_WORD = regex.compile(r"\s+(\p{Lu}\w*)")
+_QUOTE = regex.compile(r"""["\p{Ps}\p{Pe}\p{Pi}\u00bb\u201d\u203a]""")
+_COUNT = regex.compile(r"%[^a-z]*(?:\(\w+\))?[lz]*[diuf]|#|\W*(?:n|\w*(?:count|num|number|total|amount))\W*", regex.I)
+_SPACED = regex.compile(rf"(?!{UNSPACED_LETTER})\w")
+_OPENING = regex.compile(r"[\p{Ps}\p{Pi}]")
 _LETTER = regex.compile(r"\p{L}")
 _NUMBER = regex.compile(r"\d+(?:[.,'\u00a0\u202f ]\d{3}(?!\d))*")
 
@@ -59,6 +67,47 @@ def missing_numbers(source: str, translation: str) -> list[str]:
     return list(Counter(_numbers(source)) - Counter(_numbers(translation)))
 
 
+def _trimmed(text: str, masked: str, first: int, last: int) -> tuple[int, int]:
+    """A sentence's range without its dash and white space, its brackets, or its half of a pair of quotes."""
+    lead = _LEAD.match(masked, first, last)
+    first = lead.end() if lead else first
+    last = first + len(masked[first:last].rstrip())
+    quotes = [found.start() for found in _QUOTE.finditer(text, first, last) if masked[found.start()] == found[0]]
+    if quotes == [first] or (quotes == [first, last - 1] and text[first] in "(["):
+        first += 1
+    if quotes[-1:] == [last - 1] and (len(quotes) == 1 or quotes[0] < first):
+        last -= 1
+    return first, max(first, last)
+
+
+def _with_stand_ins(
+    between: Sequence[str], spans: Sequence[Span], stand_ins: Mapping[Span, str]
+) -> tuple[str, list[int]]:
+    """What the model reads, and if there are spans, the offset of each of its characters in the raw sentence."""
+    text = between[0]
+    origins = list(range(len(text))) if spans else []
+    needs_space = False
+    for span, following, rest in itertools.zip_longest(spans, spans[1:], between[1:]):
+        stand_in = stand_ins.get(span, "")
+        filler = html.unescape(span.text) if span.kind is Kind.ENTITY else stand_in
+        # Markup may lie inside a word, but two elements side by side are two words.
+        is_joint = span.kind is Kind.CLOSE and not rest and following and following.kind is Kind.OPEN
+        needs_space |= span.kind in (Kind.WORD, Kind.BREAK, Kind.MARK) or bool(is_joint)
+        if filler and needs_space:
+            filler = " " * (is_word(filler) and bool(_SPACED.match(text[-1:]))) + filler
+            needs_space = bool(stand_in)
+        if rest and needs_space:
+            if _SPACED.match(rest) or _OPENING.match(rest):
+                filler += " "
+            elif not filler and not rest[0].isspace():  # no space comes before a comma
+                text = text.rstrip()
+                del origins[len(text) :]
+            needs_space = False
+        text += filler + rest
+        origins += [span.start] * len(filler) + list(range(span.end, span.end + len(rest)))
+    return text, origins
+
+
 class SentenceFinder:
     """Cuts passages into sentences, and gives their translations what the model did not see.
 
@@ -73,6 +122,7 @@ class SentenceFinder:
         self.finds_single_sentences = habits.sentences == 1
         self._target_language = languages[1]
         self._recaser = Recaser(counts, habits.case, habits.spellings)
+        self._counts = counts
         self._stand_ins = [*habits.placeholders, *habits.names]
         self._splitter = Splitter(
             language=languages[0], abbreviations=set(habits.abbreviations), openers=set(habits.openers)
@@ -93,24 +143,28 @@ class SentenceFinder:
         spans = list(find_spans(text, self._habits.ordinary))
         characters = list(text)
         for span in spans:
-            characters[span.start : span.end] = _MASKS[span.kind] * len(span.text)
+            characters[span.start : span.end] = _MASKS.get(span.kind, " ") * len(span.text)
         masked = "".join(characters)
 
         step = self._habits.sentences
         cuts = set(splitter.cuts(masked)[step - 1 :: step])
         cuts.update(edge for span in spans if span.kind is Kind.WALL for edge in (span.start, span.end))
+        if step == 1 and splitter.marks is None:
+            cuts.update(span.start for span in spans if self._ends_with_emoji(span, masked))
         starts = [span.start for span in spans]
         for start, end in itertools.pairwise(sorted({0, *cuts, len(text)})):
             own = spans[bisect.bisect_left(starts, start) : bisect.bisect_left(starts, end)]
             further_cuts = [span.start for span in own[_MOST_SPANS::_MOST_SPANS]]
             for first, last in itertools.pairwise([start, *further_cuts, end]):
-                lead = _LEAD.match(masked, first, last)
-                first = lead.end() if lead else first
-                last = first + len(masked[first:last].rstrip())
+                first, last = _trimmed(text, masked, first, last)
                 inside = spans[bisect.bisect_left(starts, first) : bisect.bisect_left(starts, last)]
                 shifted = [replace(span, start=span.start - first) for span in inside]
                 if sentence := self._sentence(text[first:last], offset + first, shifted):
                     yield sentence
+
+    def _ends_with_emoji(self, span: Span, masked: str) -> bool:
+        following = span.kind is Kind.MARK and not span.text.isascii() and _NEXT_WORD.match(masked, span.end)
+        return bool(following and following[1].lower() in self._habits.openers)
 
     def _sentence(self, raw: str, start: int, spans: Sequence[Span]) -> Sentence | None:
         """None if nothing but its spans has letters."""
@@ -120,17 +174,7 @@ class SentenceFinder:
         if not _LETTER.search(words):
             return None
         stand_ins = self._choose_stand_ins(spans, words)
-        text = between[0]
-        origins = list(range(len(text))) if spans else []
-        for span, rest in zip(spans, between[1:], strict=True):
-            filler = stand_ins.get(span, "")
-            if span.kind in (Kind.WORD, Kind.BREAK, Kind.MARK):  # these part words, but not a word from its comma
-                filler = " " * is_word(text[-1:]) * bool(filler) + filler + " " * is_word(rest[:1])
-            if not filler and not is_word(rest[:1]) and rest[:1].strip() and span.kind is not Kind.OPEN:
-                text = text.rstrip()
-                del origins[len(text) :]
-            text += filler + rest
-            origins += [span.start] * len(filler) + list(range(span.end, span.end + len(rest)))
+        text, origins = _with_stand_ins(between, spans, stand_ins)
         return Sentence(
             raw=raw,
             start=start,
@@ -147,11 +191,16 @@ class SentenceFinder:
             return {}
         taken = {token.lower() for _, token in tokens_of(words)} | {span.text for span in spans}
         unused = (stand_in for stand_in in self._stand_ins if stand_in.lower() not in taken)
-        chosen = {
-            span: span.text if span.text in self._habits.placeholders else next(unused, "")
-            for span in spans
-            if span.kind is Kind.WORD
-        }
+        digits = (digit for digit in "3456789" if digit in self._counts and digit not in taken)
+
+        def choose(placeholder: str) -> str:
+            if placeholder in self._habits.placeholders:
+                return placeholder
+            if placeholder == "&amp;":
+                return "&" if self._counts.get("&", 0) >= _WELL_KNOWN else ","
+            return next(digits if _COUNT.fullmatch(placeholder) else unused, "")
+
+        chosen = {span: choose(span.text) for span in spans if span.kind is Kind.WORD}
         return {span: stand_in for span, stand_in in chosen.items() if stand_in}
 
     def restored(

@@ -17,7 +17,7 @@ _GREEK = regex.compile(r"\p{Greek}[\p{Greek}\p{Mn}]*")
 _ACCENTS = regex.compile(r"\p{Mn}+")
 _DOTLESS_I = "\u0131"
 _DOTTED_I = "i\u0307"  # what Unicode lowers Turkish's capital İ to
-_DOTLESS_I_LANGUAGES = ("tr", "az")
+_DOTLESS_I_LANGUAGES = ("tr", "az", "tur", "aze")
 _LONGEST_PIECE = 16  # characters, as SentencePiece has it
 _LONGEST_WORD = 64
 _REMEMBERED_WORDS = 20_000
@@ -55,7 +55,7 @@ def _folded(text: str) -> str:
 
 def in_capitals(text: str, language: str) -> str:
     """`text.upper()`, as that language writes it."""
-    if language.startswith(_DOTLESS_I_LANGUAGES):
+    if language.partition("_")[0].lower() in _DOTLESS_I_LANGUAGES:
         text = text.replace("i", "\u0130")
     return unicodedata.normalize("NFC", _GREEK_ACCENT.sub("", unicodedata.normalize("NFD", text)).upper())
 

@@ -5,6 +5,7 @@ model does not place itself is placed by the word alignment.
 """
 
 import enum
+import html
 import itertools
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,54 +15,83 @@ import regex
 
 from cas_lstm_plugins.text.scripts import UNSPACED_LETTER
 
-_BLOCK_TAGS = "p|div|br|hr|h[1-6]|[uod]l|li|d[td]|table|t[dhr]|thead|tbody|title|body|html|blockquote|summary|option"
-_ATTRIBUTES = r"""(?:[\s.][^<>\n]{0,2000}+)?/?"""
+_BLOCK_TAGS = (
+    "p|div|br|hr|h[1-6]|[uod]l|li|d[td]|table|t[dhr]|thead|tbody|caption|title|head|body|html|blockquote|summary|"
+    "details|option|button|label|section|article|nav|header|footer|main|figure|figcaption|form"
+)
+# Hosts and files. Those that are also common words, such as "it" and "es", count only before a path.
+_ENDINGS = (
+    "com|org|net|edu|gov|int|info|biz|io|ai|app|dev|online|site|shop|example|eu|de|uk|fr|nl|ch|pl|cz|ru|ua|cn|jp|kr|"
+    "br|mx|ca|au|nz|dk|fi|gr|tr|hu|pt|tv|txt|md|pdf|docx?|xlsx?|pptx?|csv|tsv|json|xml|html?|ya?ml|toml|ini|cfg|log|"
+    "py|js|ts|css|sh|cpp|rs|java|php|exe|zip|tar|gz|png|jpe?g|gif|svg|mp[34]|wav"
+)
+# A tag with a capital has values, or it is prose in angle brackets.
+_ATTRIBUTES = r"""(?:[\s.](?:"[^"\n]{0,2000}+"|[^<>\n]){0,2000}+)?/?"""
+_TAG = r"(?!\p{Lu}\p{Ll}[^=>]{0,200}+(?<=\s[^=>]{1,200})>)(?P<tag>[A-Za-z][\w:-]{0,40}+|\d)"
 _IN_ADDRESS = rf"""(?:(?!{UNSPACED_LETTER})[^\s<>"`()\[\]{{}}\p{{Pi}}\p{{Pf}}\u3000-\u303f\uff00-\uff65])"""
-_PATH = rf"""(?:{_IN_ADDRESS}|\({_IN_ADDRESS}{{0,200}}+\))*(?<![.,;:!?'*_~\u2026\u0964\u061f\u060c])"""
-_NAME = r"[A-Za-z0-9_]"
-_NO_NAME_BEFORE = r"(?<![\p{Latin}\p{Greek}\p{Cyrillic}\d])"
-_NO_NAME_AFTER = r"(?![\p{Latin}\p{Greek}\p{Cyrillic}\d])"
+_PATH = (
+    rf"(?:{_IN_ADDRESS}|(?<=[/=])(?:{UNSPACED_LETTER}++|\{{\w++\}})|\({_IN_ADDRESS}{{0,200}}+\)|\[\w?\](?==))*"
+    r"(?<![.,;:!?'*_~\u2026\u0964\u061f\u060c])"
+)
+_SPACED = r"\p{Latin}\p{Greek}\p{Cyrillic}\d"  # the letters of names, which Chinese text may touch
+_FIRST = rf"(?<![{_SPACED}])"
+_LAST = rf"(?![{_SPACED}])"
 # Every repeat that may fail is bounded, so that the time stays linear.
 _SPAN = regex.compile(
     rf"""
     (?P<BREAK> [ \t]{{0,80}}+ \r?\n [ \t>]*+ )
+    | (?P<WALL>
+        </?(?i:{_BLOCK_TAGS}){_ATTRIBUTES}> | (?<!\\)\| | \t (?!\p{{Ll}})
+        | \{{\w{{1,40}},\s?(?:plural|select|selectordinal),\s?[=\w]{{1,20}}\s?\{{  # the cases of an ICU message
+        | \}}\s?[=\w]{{1,20}}\s?\{{ | \}}\s?\}}
+    )
     | (?P<WORD>
-        (?<!`) (?P<ticks>`{{1,3}}+) (?!`) .{{1,2000}}? (?<!`) (?P=ticks) (?!`)
+        (?<![`\p{{Latin}}]) (?P<ticks>`{{1,3}}+) (?!`) .{{1,2000}}? (?<!`) (?P=ticks) (?!`)
         | <(?P<verbatim>code|kbd|tt){_ATTRIBUTES}> .{{0,2000}}? </(?P=verbatim)>
         | <(?:\w{{2,10}}://|[\w.+-]{{1,64}}@) [^\s<>]{{1,2000}}+ >
-        | {_NO_NAME_BEFORE} (?:[a-z]{{2,10}}://|www\.|mailto:) {_IN_ADDRESS} {_PATH}
-        | (?<![\p{{Latin}}\d_.+-]) [\p{{Latin}}\d][\p{{Latin}}\d_.+-]{{0,63}}+ @ [\p{{Latin}}\d-]{{1,63}}+
-            (?:\.[\p{{Latin}}\d-]{{1,63}}+){{1,8}}
-        | (?<![\p{{Latin}}\d_.-]) [A-Za-z0-9][A-Za-z0-9_-]{{1,62}}+ (?:\.[A-Za-z0-9-]{{1,63}}){{0,8}}
-            \.(?:[a-z]{{2,4}}|mp[34]) {_NO_NAME_AFTER} (?:/{_PATH})?  # a host or a file
+        | {_FIRST} (?i:[a-z]{{2,10}}://|www\.|mailto:) {_IN_ADDRESS} {_PATH}
+        | (?<![{_SPACED}_.+-]) [{_SPACED}] (?:[{_SPACED}_.+-]|(?<=\b\w)'){{0,63}}+  # an e-mail address
+            @ [{_SPACED}-]{{1,63}}+ (?:\.[{_SPACED}-]{{1,63}}+){{1,8}}
+        | (?<![{_SPACED}_.-]) [A-Za-z0-9][A-Za-z0-9_-]{{0,62}}+ (?:\.[A-Za-z0-9-]{{1,63}}){{0,8}}  # a host or a file
+            \.(?: (?:{_ENDINGS}|COM|ORG|NET) {_LAST} (?:/{_PATH})? | [a-z]{{2,6}}/(?=\w){_PATH} )
+        | (?<![\d.]) \d{{1,3}} (?:\.\d{{1,3}}){{3}} (?: :\d{{2,5}} | (?<!(?:\.\d{{3}}){{3}}) ) (?!\.?\d)
         | (?<![^\s("']) (?:[A-Z]:\\|(?:~|\.\.?)?/[A-Za-z.][\w.-]{{0,99}}+/) {_PATH}
-        | {_NO_NAME_BEFORE} [@\#$] [A-Za-z] [\p{{Latin}}\d_]+
-        | [$%\#]? \{{\{{ [^{{}}\n]{{0,200}}+ \}}\}} | [$%\#]? \{{ (?!\\) (?:[^{{}}\s]|(?<=[,:])[ ]){{0,80}}+ \}}
-        | (?<!\d) % (?:\({_NAME}+\)|\d\$)? [-+0\#]? \d{{0,2}} (?:\.\d{{1,2}})? l{{0,2}} [sdifgxu@] {_NO_NAME_AFTER}
-        | (?<![\d$]) \$ [^\s\d$] [^$\n]{{0,200}}+ (?<!\s) \$
+        | {_FIRST} [@\#$] [A-Za-z] [\p{{Latin}}\d_]+ | (?<![^\s(]) : [a-z][a-z_]+ :? | (?<=\{{)\#
+        | [$%\#]? (?: \{{\{{ [^{{}}\n]{{0,200}}+ \}}\}} | \{{ (?!\\) [^{{}}\n]{{0,80}}+ \}} )
+        | \[\[ [^\[\]\n]{{1,80}}+ \]\]
+        | (?<!\d) % (?: [A-Z_]{{2,40}}% | % | (?:\(\w+\)|\d\$)? [-+0\#]? \d{{0,2}} (?:\.\d{{1,2}})? [lz]{{0,2}}
+            [sdifgxuvqcre@] {_LAST} | [1-9] (?![.,]?\d) )
+        | (?<![\d$]) \$ [\p{{L}}\\] [^$\n]{{0,200}}+ (?<!\s) \$ (?!\d) | &amp;
     )
-    | (?P<WALL> </?(?i:{_BLOCK_TAGS}){_ATTRIBUTES}> | (?<![^\s|]) \| | \| (?![^\s|]) )
+    | (?P<MARK>
+        !\[ [^\[\]\n]{{0,500}}+ \] \( [^()\n]{{0,2000}}+ \) | <[!?] (?:--.{{0,2000}}?--|[^<>\n]{{1,200}}+) >
+        | (?<!<) <[A-Za-z][\w:-]{{0,40}}+{_ATTRIBUTES}(?<=/)> | <[\d:.]{{5,12}}>
+        | \{{\\ [^{{}}\n]{{1,200}}+ \}} | \[[\^!] \w{{1,40}} \] | \\[nt] | (?<=\s)\#+\s*+$
+        | &(?:[A-Za-z]{{2,10}}|\#\d{{1,7}}|\#x[\da-fA-F]{{1,6}});
+        | (?![\u00b0\u2116\u2581\u2585\ufffd]) \p{{So}}  # emoji and other symbols
+            [\p{{So}}\p{{Emoji_Modifier}}\u200d\ufe0f\U000e0020-\U000e007f]*+
+    )
     | (?P<OPEN>
-        <(?P<tag>[A-Za-z][\w:-]{{0,40}}+){_ATTRIBUTES}(?<!/)>
-        | !?\[ (?=(?:[^\[\]]|\[[^\[\]]{{0,200}}+\]){{0,500}}+ \][(\[])
+        (?<!<) <{_TAG}{_ATTRIBUTES}>
+        | \[ (?=(?:[^\[\]]|\[[^\[\]]{{0,200}}+\]){{0,500}}+ \][(\[])
         | (?<![\p{{L}}\p{{N}}*_~]) (?:\*{{1,3}}+|_{{1,3}}+|~~) (?=[^\s.,;:!?)])
         | (?<={UNSPACED_LETTER}) \*\* (?=\S)
     )
     | (?P<CLOSE>
-        </(?P<tag>[A-Za-z][\w:-]{{0,40}}+)\s?>
+        </{_TAG}\s?>
         | \] (?: \( (?:[^()\n]|\([^()\n]{{0,200}}+\)){{0,2000}}+ \) | \[ [^\[\]\n]{{0,200}}+ \] )
         | (?<=[^\s*_~]) (?:\*{{1,3}}+|_{{1,3}}+|~~) (?![\p{{L}}\p{{N}}])
-    )
-    | (?P<MARK>
-        <[A-Za-z][\w:-]{{0,40}}+{_ATTRIBUTES}> | <!--.{{0,2000}}?--> | <[\d:.]{{5,12}}>
-        | \{{\\ [^{{}}\n]{{1,200}}+ \}} | \[\^ \w{{1,40}} \] | \\[nt] | (?<=\s)\#+\s*+$
-        | &(?:[A-Za-z]{{2,10}}|\#\d{{1,7}}|\#x[\da-fA-F]{{1,6}});
-        | (?:(?=[\p{{So}}\p{{Regional_Indicator}}])(?![\u00b0\u2116\u2581\u2585\ufffd])\X)+  # emoji and other symbols
     )
     """,
     regex.VERBOSE | regex.DOTALL,
 )
-_TOKEN = rf"\s+|(?={UNSPACED_LETTER})\X|(?:(?!{UNSPACED_LETTER})[\p{{L}}\p{{M}}\p{{N}}])+|."
+_PART_OF_PROSE = regex.compile(r"""[\p{L}'"\u2019\p{Pd}]""")
+# A word ends where its script changes, so that a name is found with an Arabic prefix or a Korean suffix on it.
+_TOKEN = (
+    rf"\s+|(?={UNSPACED_LETTER})\X|[\p{{LC}}\p{{N}}][\p{{LC}}\p{{M}}\p{{N}}]*"
+    rf"|(?:(?!{UNSPACED_LETTER})[\p{{Lo}}\p{{M}}])+|."
+)
+_LONGEST_GLOSS = 3  # words that one stand-in may have become
 _UNSPACED = regex.compile(UNSPACED_LETTER)
 _ALPHANUMERIC = regex.compile(r"[\p{L}\p{N}]")
 
@@ -71,6 +101,7 @@ class Kind(enum.Enum):
     OPEN = enum.auto()  # markup that begins before some words
     CLOSE = enum.auto()
     MARK = enum.auto()  # other markup, or an emoji
+    ENTITY = enum.auto()  # such as &auml;, which is read as its letter and does not come back
     BREAK = enum.auto()  # a line break, with the next line's indentation
     WALL = enum.auto()  # no sentence runs across it, as with the edge of a table's cell
 
@@ -97,11 +128,16 @@ class Fragment(NamedTuple):
 
 def find_spans(text: str, ordinary: Container[str] = ()) -> Iterator[Span]:
     """The spans of a text, in order, apart from those that are `ordinary` text to the model."""
+    is_row = text.lstrip().startswith("|")
     for match in _SPAN.finditer(text):
-        if match[0] not in ordinary:
-            kind = next(kind for kind in Kind if match[kind.name])
-            is_link = "[" in match[0][:2] or match[0][0] == "]"
-            yield Span(kind, match[0], match.start(), name=match["tag"] or ("link" if is_link else match[0]))
+        is_inside_a_word = match[0] == "|" and not is_row and " " not in text[match.start() - 1 : match.end() + 1]
+        if match[0] in ordinary or is_inside_a_word:
+            continue
+        kind = next(Kind[name] for name in ("WORD", "OPEN", "CLOSE", "MARK", "BREAK", "WALL") if match[name])
+        if match[0].startswith("&") and _PART_OF_PROSE.fullmatch(html.unescape(match[0])):
+            kind = Kind.ENTITY
+        is_link = match[0][0] in "[]"
+        yield Span(kind, match[0], match.start(), name=match["tag"] or ("link" if is_link else match[0]))
 
 
 def tokens_of(text: str, whole: Sequence[str] = ()) -> Iterator[tuple[int, str]]:
@@ -143,10 +179,10 @@ class Restorer:
         self._stand_ins = stand_ins
         masked = list(source)
         for span in spans:
-            masked[span.start : span.end] = ("w" if span.kind is Kind.WORD else " ") * len(span.text)
+            masked[span.start : span.end] = ("w" if span.kind in (Kind.WORD, Kind.ENTITY) else " ") * len(span.text)
         self._masked = "".join(masked)
         self.literals = [span.text for span in spans if span.kind is not Kind.BREAK]
-        self.literals += [stand_in for stand_in in stand_ins.values() if not stand_in.isalpha()]
+        self.literals += [stand_in for stand_in in stand_ins.values() if len(stand_in) > 1 and not stand_in.isalpha()]
 
     def restore(self, tokens: Sequence[Fragment]) -> list[Fragment]:
         """`tokens` are the model's output, cut by `tokens_of` with `literals` whole."""
@@ -155,23 +191,21 @@ class Restorer:
         return self._with_breaks(fragments)
 
     def _with_words(self, tokens: Sequence[Fragment]) -> list[Fragment]:
-        words = [span for span in self._spans if span.kind is Kind.WORD]
+        tokens = list(tokens)
         taken: dict[int, Span] = {}
         for span, stand_in in self._stand_ins.items():
-            # The model may have inflected it, or have used the same word for something else.
-            found = [
-                (token.origin != span.start, place)
-                for place, token in enumerate(tokens)
-                if place not in taken and _is_form_of(stand_in, token.text, is_linked=token.origin == span.start)
-            ]
-            if found:
-                taken[min(found)[1]] = span
-        unplaced = [span for span in words if span not in taken.values()]
+            if places := _places_of(span, stand_in, tokens, taken):
+                taken[places[0]] = span
+                for place in places[1:]:
+                    tokens[place] = Fragment("", span.start)
+        unplaced = [span for span in self._spans if span.kind is Kind.WORD and span not in taken.values()]
         fragments: list[Fragment] = []
         for place, token in enumerate(tokens):
             if place in taken:
-                fragments.append(Fragment(taken[place].text, taken[place].start, is_word=True))
-            elif token.text not in self.literals and not (token.text.isspace() and _ends_in_space(fragments)):
+                span = taken[place]
+                bare = [Fragment(span.text, span.start, is_word=True)]
+                fragments += bare if token.is_word else self._padded(span, fragments, len(fragments))
+            elif token.text not in ("", *self.literals) and not (token.text.isspace() and _ends_in_space(fragments)):
                 fragments.append(token)
         for span in unplaced:
             place = self._place(span, fragments)
@@ -213,6 +247,11 @@ class Restorer:
         to_end = not self._masked[closing.end :].strip()
         if from_start and to_end:
             return 0, len(fragments)
+        if not ends and is_word(self._masked[opening.end : closing.start]):  # no word attends to them
+            near = self._place(opening, fragments)
+            words = [place for place, fragment in enumerate(fragments) if fragment.is_word]
+            place = min(words, key=lambda place: abs(place - near), default=None)
+            ends = None if place is None else (place, place + 1)
         if ends and not is_word(self._masked[closing.start - 1]):  # as in "**Note:**"
             ends = ends[0], _after_punctuation(fragments, ends[1])
         return ends
@@ -270,8 +309,17 @@ class Restorer:
         return fragments
 
 
-def _is_form_of(stand_in: str, token: str, is_linked: bool) -> bool:
-    return token.lower() == stand_in.lower() or (is_linked and token.lower().startswith(stand_in.lower()))
+def _places_of(span: Span, stand_in: str, tokens: Sequence[Fragment], taken: Container[int]) -> Sequence[int]:
+    """The tokens that a stand-in has become: itself, an inflected form, or else the few words that attend to it."""
+    free = [place for place in range(len(tokens)) if place not in taken]
+    linked = [place for place in free if tokens[place].is_word and tokens[place].origin == span.start]
+    forms = [place for place in linked if tokens[place].text.lower().startswith(stand_in.lower())]
+    forms += [place for place in free if tokens[place].text.lower() == stand_in.lower()]
+    if forms or not linked:
+        return forms[:1]
+    run = range(linked[0], linked[-1] + 1)
+    is_one_run = all(place in linked or tokens[place].text.isspace() for place in run)
+    return run if is_one_run and len(linked) <= _LONGEST_GLOSS else []
 
 
 def _ends_in_space(fragments: Sequence[Fragment]) -> bool:

@@ -16,8 +16,8 @@ import regex
 from cas_lstm_plugins.text.scripts import SYLLABIC_LETTER, ScriptCounts
 from cas_lstm_plugins.text.vocabularies.subwords import Subwords
 
-# Unicode's sentence terminals, with the ellipsis and Tibetan's shad, which it leaves out.
-_SENTENCE_MARK = r"[\p{Sentence_Terminal}\u2026\u0f0d\u0f0e]"
+# Unicode's sentence terminals, with the ellipsis, Tibetan's shad and the Greek question mark, which it leaves out.
+_SENTENCE_MARK = r"(?:[\p{Sentence_Terminal}\u2026\u0f0d\u0f0e]|(?<=\p{Greek});)"
 # These also occur inside numbers, addresses and sentences, so what stands round them decides.
 _AMBIGUOUS_MARK = regex.compile(r"[\p{ASCII}\p{Sentence_Break=ATerm}\u2026]")
 # Any quote or bracket closes a sentence if a space follows. Otherwise an opening one belongs to the next.
@@ -28,10 +28,17 @@ _STARTS_WITHOUT_SPACE = regex.compile(rf"[\p{{Ps}}\p{{Pi}}]*{SYLLABIC_LETTER}")
 _LOWER_CASE = regex.compile(r"\p{Sentence_Break=Lower}")
 _STARTS_IN_LOWER_CASE = regex.compile(r"\P{L}{0,40}+\p{Sentence_Break=Lower}(?!\p{Lu})")
 _WORD = regex.compile(r"[\p{L}\p{M}]+")
-# An initial, letters with stops between them, or a word with no vowel.
+# An initial, a doubled one, letters with stops between them, a word with no vowel, or a German street.
 _LOOKS_ABBREVIATED = regex.compile(
-    r"[\p{Lu}\p{Ll}]\p{M}*|(?:[\p{L}\p{M}]{1,4}\.)+[\p{L}\p{M}]{1,4}|[B-DF-HJ-NP-TV-XZ]?[b-df-hj-np-tv-xz]+"
+    r"[\p{Lu}\p{Ll}\p{Arabic}\p{Hebrew}]\p{M}*|(\p{Lu})\1|(?:[\p{L}\p{M}]{1,4}\.)+[\p{L}\p{M}]{1,4}"
+    r"|[B-DF-HJ-NP-TV-XZ]?[b-df-hj-np-tv-xz]+|\w+str"
 )
+_MAY_BE_A_TITLE = regex.compile(r"\W*\p{Lu}\p{Ll}{1,2}")  # as all that a sentence has so far
+_AFTER_A_NOUN = regex.compile(r"(?<=\w \p{Lu}\p{Ll}{1,30} \d{1,3})")  # "Nummer 10." is no ordinal
+_FORGOTTEN_SPACE = regex.compile(r"(?<=\p{Ll}{3}[.!?])\p{Lu}\p{Ll}+(?:\s|$)")
+# Chinese and Japanese say who spoke after the quotation.
+_REPORTED = regex.compile(r"\u3068|\u3063\u3066|\w{0,8}[\u8bf4\u8aaa\u9053\u95ee\u554f\u558a][\u3002\uff0c]")
+_SHORT_OPENER = 3  # letters; a longer word after a title may well be a name
 _ORDINAL = regex.compile(r"\d{1,3}|\d\d?\.\d\d?|[IVX]+")
 _NO_STOP_AFTER_ORDINALS = {"ca", "el", "en", "es", "fr", "it", "ja", "ko", "nl", "pt", "ro", "ru", "sv", "uk", "zh"}
 _LONGEST_ABBREVIATION = 5  # letters, for one that no list has
@@ -52,6 +59,7 @@ def _candidate_ends(marks: str | None) -> regex.Pattern[str]:
 class _Abbreviations:
     """Each without its last stop."""
 
+    is_complete: bool  # whether there is a list for this language
     titles: Set[str]  # such as "dr", which a name follows; in lower case
     others: Set[str]  # such as "etc", which may end a sentence
     before_numbers: Set[str]  # of every language; in lower case
@@ -69,9 +77,10 @@ def _listed(language: str | None) -> _Abbreviations:
     # Other languages' abbreviations in lower case are too often plain words of this one.
     borrowed = set() if is_listed else {word for word in everywhere if word.istitle() or not word.isascii()}
     return _Abbreviations(
+        is_complete=is_listed,
         titles={word.lower() for word in own if word.istitle() and word.isalpha() and len(word) > 1},
         others={word for word in own | borrowed if not word.isupper()},
-        before_numbers={word.lower() for word in everywhere},
+        before_numbers={word.lower() for word in everywhere} | {"abs", "approx", "eq", "fig"},
     )
 
 
@@ -132,9 +141,11 @@ class Splitter:
         """Whether a run of marks ends the sentence that begins at `start`."""
         text, marks, closing = candidate.string, candidate["marks"], candidate["closing"]
         if not _AMBIGUOUS_MARK.match(marks[-1]):
-            return True
+            return not (closing and _REPORTED.match(text, candidate.end()))
         before = _word_before(text, candidate.start())
         if not text[candidate.end()].isspace():
+            if _FORGOTTEN_SPACE.match(text, candidate.end()):
+                return not self._is_title(before, any_case=False)
             is_list_number = before[-1:].isdecimal()
             return not is_list_number and bool(_STARTS_WITHOUT_SPACE.match(text, candidate.end()))
         following = _WORD_AFTER.match(text, candidate.end())
@@ -154,12 +165,17 @@ class Splitter:
             return is_opener or not (is_english_quote and after.istitle() and following["gap"].isspace())
         if closing:
             return not (is_lower and writer_uses_capitals)
-        if self._is_title(before, any_case=not writer_uses_capitals):
-            return False
+        if self._is_title(before, any_case=not writer_uses_capitals):  # "on Main St. The dog"
+            return is_opener and after.lower() in self.openers and len(after) <= _SHORT_OPENER
+        if before.isdecimal() and _AFTER_A_NOUN.match(text, candidate.start()):
+            return not is_lower
         if self._may_be_shortened(before, after):
             return is_opener
-        is_whole_word = before.isalpha() and len(before) > _LONGEST_ABBREVIATION
-        return is_whole_word or not (is_lower and writer_uses_capitals)
+        if not _listed(self._code).is_complete and _MAY_BE_A_TITLE.fullmatch(text, start, candidate.start()):
+            return is_opener
+        if is_lower and writer_uses_capitals:  # a forgotten capital, or an abbreviation that no list has
+            return len(before) > _LONGEST_ABBREVIATION and after in self.openers
+        return True
 
     @functools.cached_property
     def _code(self) -> str | None:
@@ -176,7 +192,8 @@ class Splitter:
             return True
         if next_word[0].isdecimal() and word.lower() in listed.before_numbers:
             return True
-        return bool({word.lower(), *_spellings(word)} & listed.others or _LOOKS_ABBREVIATED.fullmatch(word))
+        is_listed = {word.lower(), *_spellings(word)} & listed.others or word in listed.titles
+        return bool(is_listed or _LOOKS_ABBREVIATED.fullmatch(word))
 
 
 def _word_before(text: str, end: int) -> str:
