@@ -63,10 +63,12 @@ _POOLS: Mapping[str, Callable[[Tensor], Tensor]] = {
 def probe_lines(reader: Any, lines: Sequence[WordLine]) -> Probe:
     """Run an encoder or a decoder on a batch. A blank line gets a stand-in token, whose states mean nothing."""
     from cas_lstm_plugins.analysis.probing import probe
-    from cas_lstm_plugins.inference.batching import padded
+    from cas_lstm_plugins.inference.batching import inference, padded
 
-    device = next(reader.parameters()).device
-    return probe(reader, padded([line.tokens or [EOS] for line in lines], device))
+    weight = next(reader.parameters())
+    tokens = padded([line.tokens or [EOS] for line in lines], weight.device)
+    with inference(weight, tokens.numel()):
+        return probe(reader, tokens)
 
 
 def _layer_number(probed: Probe, layer: int) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,11 +17,12 @@ from cas_lstm_plugins.inference.metrics import Metrics, Summary, Table
 from cas_lstm_plugins.records import optional
 from cas_lstm_plugins.text.files.lines import chunks
 from cas_lstm_plugins.text.trees import ParseTree, Span, unescaped
-from cas_lstm_plugins.text.vocabularies.subwords import split_words
+from cas_lstm_plugins.text.vocabularies.subwords import EOS, split_words
 
 if TYPE_CHECKING:  # torch comes late, since reading a saved result does not need it
     from torch import Tensor
 
+    from cas_lstm_plugins.analysis.probing import StackTrace
     from cas_lstm_plugins.models.base import DecoderOnly
 
 _SUPERPOSITION_ACTIONS = ("push", "pop", "no-op")
@@ -167,6 +169,12 @@ def _chosen_actions(scores: Tensor, window: int | None) -> list[str]:
     return [move.action for move in best_run(scores, window)]
 
 
+def _spans_of(line: WordLine, scores: Tensor, stack: StackTrace) -> set[Span]:
+    actions = _chosen_actions(scores[: stack.lead + len(line.tokens)], stack.bound)
+    ends = [stack.lead + end for end in line.ends]  # a step on the start symbol goes with the first word
+    return spans_from_actions(actions, ends)
+
+
 class Parser:
     """Reads trees off one stack of a language model: number `head`, from 1, in `layer` or the first that has any."""
 
@@ -211,16 +219,25 @@ class Parser:
         lengths = [len(line.tokens) for line in lines]
         return map_batches(lengths, self._batch_size, lambda batch: self._parse_batch([lines[n] for n in batch]))
 
-    def _parse_batch(self, lines: Sequence[WordLine]) -> list[set[Span]]:
+    @functools.cached_property
+    def _stack(self) -> tuple[int, StackTrace]:
+        """The number of the chosen layer, and its stacks on a blank line."""
         from cas_lstm_plugins.analysis.embedding import choose_stack, probe_lines
 
-        stack = choose_stack(probe_lines(self._decoder, lines), self._layer)
+        probed = probe_lines(self._decoder, self._reader.read([""], ["A blank line"]))
+        stack = choose_stack(probed, self._layer)
         heads = stack.actions.size(1)
         if not 1 <= self._head <= heads:
             raise UserError(f"The layer has no stack number {self._head}. Give --head from 1 to {heads}.")
-        spans = []
-        for line, scores in zip(lines, stack.actions[:, self._head - 1].cpu(), strict=True):
-            actions = _chosen_actions(scores[: stack.lead + len(line.tokens)], stack.bound)
-            ends = [stack.lead + end for end in line.ends]  # a step on the start symbol goes with the first word
-            spans.append(spans_from_actions(actions, ends))
-        return spans
+        return next((number, trace) for number, trace in probed.stacks.items() if trace is stack)
+
+    def _parse_batch(self, lines: Sequence[WordLine]) -> list[set[Span]]:
+        from cas_lstm_plugins.analysis.probing import stack_actions
+        from cas_lstm_plugins.inference.batching import inference, padded
+
+        number, stack = self._stack
+        weight = next(self._decoder.parameters())
+        tokens = padded([line.tokens or [EOS] for line in lines], weight.device)
+        with inference(weight, tokens.numel()):
+            by_line = stack_actions(self._decoder, tokens, number)[:, self._head - 1].cpu()
+            return [_spans_of(line, scores, stack) for line, scores in zip(lines, by_line, strict=True)]

@@ -255,6 +255,20 @@ def _probe_transformer(reader: TransformerEncoder | TransformerDecoder, tokens: 
     return Probe(layers=[state[:, lead:end] for state in states], stacks=traces)
 
 
+def stack_actions(reader: nn.Module, tokens: Tensor, number: int) -> Tensor:
+    """`probe(reader, tokens).stacks[number].actions`, for which a transformer runs only the layers below that one."""
+    if not isinstance(reader, TransformerDecoder):
+        return probe(reader, tokens).stacks[number].actions
+    tokens = _after_start(tokens)
+    *below, layer = reader.each_layer()[:number]
+    x = reader.embedded(tokens)
+    for lower in below:
+        x, _ = lower(x, tokens.eq(PAD))
+    assert isinstance(layer.self_attn, StackSelfAttention)
+    stack = layer.self_attn.stack
+    return stack.actions(layer.self_attn_layer_norm(x)).unflatten(2, (-1, *stack.action_shape)).transpose(1, 2)
+
+
 @probe.register
 def _probe_transformer_decoder(reader: TransformerDecoder, tokens: Tensor) -> Probe:
     return _probe_transformer(reader, _after_start(tokens), lead=1)

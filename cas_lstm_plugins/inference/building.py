@@ -59,6 +59,7 @@ def _build_model(folder: ModelFolder, device: torch.device, length_limit: int | 
     from cas_lstm_plugins.models.budget import NoInitialisation
     from cas_lstm_plugins.models.streaming import StreamDecoder
     from cas_lstm_plugins.models.weights import load_weights
+    from cas_lstm_plugins.nn.multilayer_rnn import keep_packed
 
     options = dict(folder.config)
     arch = options.pop("_name")
@@ -74,7 +75,7 @@ def _build_model(folder: ModelFolder, device: torch.device, length_limit: int | 
     with torch.random.fork_rng(devices=[]), NoInitialisation():  # loading must not move the caller's random numbers
         model = model_type.build(model_type.config_type(**options), data)
     load_weights(model, folder.weights)
-    model.to(device).eval()
+    keep_packed(model.to(device).eval())
     decoder = getattr(model, "decoder", None)
     fairseq_task = folder.stock_task["_name"] if folder.stock_task else details.get("fairseq_task")
     if isinstance(decoder, StreamDecoder) and is_trained_on_a_stream(folder.manifest.arch, fairseq_task):

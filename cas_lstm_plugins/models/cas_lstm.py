@@ -309,14 +309,14 @@ class _FusedState(DecoderState):
     """`_DecoderState` on the CPU's kernels. The sources stay where they are when sentences end."""
 
     def __init__(self, fused: _FusedDecoder, source: Encoded) -> None:
-        from cas_lstm_plugins.ops.recurrent.packed import attend  # Numba is optional, and slow to import
+        from cas_lstm_plugins.ops.decoding import attend  # Numba is optional, and slow to import
 
         self._attend = attend
         self._fused = fused
         self._layers, self._feed = fused.decoder.first_states(source)
-        self._memory = fused.remember(source.states).numpy()
-        self._padding = source.padding.contiguous().numpy()
-        self._sentences = np.arange(len(self._memory))
+        self._memory = fused.remember(source.states.flatten(0, 1)).numpy()  # each token's key and value
+        places = np.arange(len(self._memory), dtype=np.int32).reshape(source.padding.shape)
+        self._places = np.where(source.padding.numpy(), np.int32(-1), places)  # [B, S]
 
     def step(self, tokens: Tensor) -> Tensor:
         fused = self._fused
@@ -325,11 +325,16 @@ class _FusedState(DecoderState):
             h, self._layers = fused.run_layers(x, self._layers)
         else:
             h, self._layers = fused.run_layers(self._feed, self._layers, fused.table(tokens))
-        output = fused.project.multiply(h.numpy())
-        weights = np.empty((len(output), self._padding.shape[1]), np.float32)
-        self._attend(h.numpy(), self._memory, self._padding, self._sentences, output, weights)
+        queries = h.numpy()
+        rows = len(queries)
+        batch, length = self._places.shape
+        sentences = np.arange(rows) // (rows // batch)
+        weights = np.empty((rows, length), np.float32)
+        context = np.empty_like(queries)
+        self._attend(queries, self._memory, self._places, sentences, np.full(rows, length), 1, weights, context)
+        context += fused.project.multiply(queries)
         self.attention = torch.from_numpy(weights)
-        self._feed = torch.from_numpy(output)
+        self._feed = torch.from_numpy(np.tanh(context, out=context))
         return self._feed
 
     def reorder(self, rows: Tensor) -> None:
@@ -337,7 +342,7 @@ class _FusedState(DecoderState):
         self._feed = self._feed.index_select(0, rows)
 
     def keep_sources(self, sentences: Tensor) -> None:
-        self._sentences = self._sentences[sentences.numpy()]
+        self._places = self._places[sentences.numpy()]
 
 
 def _embedding(symbols: int, width: int, bound: float) -> nn.Embedding:

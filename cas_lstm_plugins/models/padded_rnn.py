@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from cas_lstm_plugins.models.base import with_packed_weights
-from cas_lstm_plugins.nn.multilayer_rnn import MultilayerRNN
+from cas_lstm_plugins.nn.multilayer_rnn import keep_packed
 from cas_lstm_plugins.nn.stacked_lstm import StackedLSTM
 
 _Module = TypeVar("_Module", bound=nn.Module)
@@ -25,11 +25,9 @@ class PaddedOutput(NamedTuple):
 
 
 def with_packed_layers(encoder: _Module) -> _Module:
-    """A twin for inference. It shares the encoder's weights, and its recurrent layers have packed theirs."""
+    """A twin for inference. It shares the encoder's weights, and its recurrent layers pack theirs once."""
     twin = with_packed_weights(encoder, rows=1)
-    for module in twin.modules():
-        if isinstance(module, MultilayerRNN):
-            module.pack()
+    keep_packed(twin, for_any_batch=True)
     return twin
 
 

@@ -1,6 +1,7 @@
 """Recurrent layers on top of each other, reading in one direction."""
 
 import functools
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -23,10 +24,11 @@ if TYPE_CHECKING:
     from cas_lstm_plugins.ops.recurrent.packed import PackedLayer
 
 CELLS = ("lstm", "cas")
+_FEW_ROWS = 256  # for more, the loop that training uses repays its packing, and shares the rows among threads
 Layer = Callable[[Tensor, Tensor | None, State], State]  # x, the cells below and (h, c) -> the new (h, c)
 RunLayers = Callable[..., tuple[Tensor, list[State]]]  # what `MultilayerRNN.stepper` gives
 # Beside the modules and not in them, so that a copy or a pickle of a model has only its weights.
-_packed: "weakref.WeakKeyDictionary[MultilayerRNN, list[PackedLayer]]" = weakref.WeakKeyDictionary()
+_packed: "weakref.WeakKeyDictionary[MultilayerRNN, tuple[object, list[PackedLayer]]]" = weakref.WeakKeyDictionary()
 
 
 def check_probability(name: str, rate: float) -> None:
@@ -45,6 +47,7 @@ class MultilayerRNN(nn.Module):
 
     # Called with each input and its initial states. A forward hook would miss the calls through `stepper`.
     observer: Callable[[Tensor, Sequence[State]], None] | None = None
+    _most_packed_rows = 0.0  # of a call that `keep_packed` applies to
 
     def __init__(
         self,
@@ -116,7 +119,7 @@ class MultilayerRNN(nn.Module):
         Returns:
             The output [N, d], and each layer's (h, c), each [N, d].
         """
-        if packed := self._packed_layers():
+        if packed := self._packed_layers(len(x)):
             sizes = batch_size_list(batch_sizes, rows=len(x), batch=len(states[0][0]))
             return self.run_layers(x, states, [functools.partial(layer.scan, batch_sizes=sizes) for layer in packed])
         layer_weights = self.weights()
@@ -163,22 +166,32 @@ class MultilayerRNN(nn.Module):
     def _suits_kernels(self) -> bool:
         return self.backend in ("auto", "numba") and kernels_pay(next(self.parameters()))
 
-    def pack(self) -> None:
-        """Pack the weights once for all later inference, if that pays here. They must not change afterwards."""
-        if self._suits_kernels():
-            from cas_lstm_plugins.ops.recurrent.packed import PackedLayer
+    def keep_packed(self, for_any_batch: bool) -> None:
+        """For inference on a CPU, pack the weights once and not at each call: for a few rows, or `for_any_batch`."""
+        self._most_packed_rows = math.inf if for_any_batch else _FEW_ROWS
 
-            _packed[self] = [PackedLayer(weights) for weights in self.weights()]
-
-    def _packed_layers(self) -> "list[PackedLayer] | None":
-        if self.training or torch.is_grad_enabled() or not is_eager():
+    def _packed_layers(self, rows: int) -> "list[PackedLayer] | None":
+        if self.training or not is_eager() or torch.is_grad_enabled():
             return None
-        if self not in _packed and is_int8(next(self.parameters())):
-            self.pack()
-        return _packed.get(self)
+        if not ((rows <= self._most_packed_rows or is_int8(next(self.parameters()))) and self._suits_kernels()):
+            return None
+        from cas_lstm_plugins.ops.recurrent.packed import PackedLayer
+
+        # Weights that were made under `torch.inference_mode` have no version.
+        stamp = [(part.data_ptr(), part.is_inference() or part._version, is_int8(part)) for part in self.parameters()]
+        if self not in _packed or _packed[self][0] != stamp:
+            _packed[self] = stamp, [PackedLayer(weights) for weights in self.weights()]
+        return _packed[self][1]
 
     def _state_mask(self, h: Tensor) -> Tensor | None:
         """One layer's mask [B, d] for state dropout, which holds for all steps."""
         if not (self.training and self.state_dropout):
             return None
         return dropout(torch.ones_like(upcast(h)), self.state_dropout, training=True)
+
+
+def keep_packed(model: nn.Module, for_any_batch: bool = False) -> None:
+    """`MultilayerRNN.keep_packed` for all of a model's recurrent layers."""
+    for module in model.modules():
+        if isinstance(module, MultilayerRNN):
+            module.keep_packed(for_any_batch)

@@ -15,6 +15,7 @@ from cas_lstm_plugins.models import MODELS
 from cas_lstm_plugins.models.base import DataShape, EncoderDecoder
 from cas_lstm_plugins.models.streaming import Memory
 from cas_lstm_plugins.nn import StackAttention
+from cas_lstm_plugins.nn.multilayer_rnn import keep_packed
 from cas_lstm_plugins.ops.stack import StackState, action_shape, decoding, guard
 from cas_lstm_plugins.ops.stack.api import empty_stacks
 from cas_lstm_plugins.text.vocabularies.subwords import EOS, PAD
@@ -140,6 +141,18 @@ def test_whole_sequences_in_int8_are_their_steps(cell):
     tokens = torch.randint(4, SYMBOLS, (3, 6))
     _, state = start(model, tokens)
     assert model.decoder(tokens).equal(torch.stack([state.step(column) for column in tokens.unbind(1)], dim=1))
+
+
+def test_weights_that_change_are_packed_again():
+    model = new_model("mogrifier_lm_tiny", {})
+    unpacked = copy.deepcopy(model)
+    keep_packed(model)
+    tokens = torch.randint(4, SYMBOLS, (2, 5))
+    before = model(tokens)
+    for changed in (model, unpacked):
+        changed.decoder.reader.rnn.layers[1].hidden_weight.neg_()
+    assert not torch.allclose(model(tokens), before)
+    assert_close(model(tokens), unpacked(tokens))
 
 
 def stack_layer(stack, bound, **options):

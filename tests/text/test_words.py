@@ -1,4 +1,6 @@
 # ruff: noqa: RUF001
+import random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 from cas_lstm_plugins.families.classification.info import ClassificationInfo
 from cas_lstm_plugins.records import from_json
 from cas_lstm_plugins.text.sentences.casing import fold_case
+from cas_lstm_plugins.text.vocabularies import tokenizers
 from cas_lstm_plugins.text.vocabularies.tokenizers import TOKENIZERS, Tokenizer
 from cas_lstm_plugins.text.vocabularies.vectors import read_vectors
 
@@ -58,3 +61,20 @@ def test_a_vocabulary_of_the_first_release_is_read_by_its_own_rules():
     stored = {"labels": ["a", "b"], "sides": 1, "columns": [], "tokenizer": "nltk", "cased": False}
     tokenizer = from_json(ClassificationInfo, stored).make_tokenizer()
     assert tokenizer("Dr. Groß kırık😀") == "dr . groß kırık😀"
+
+
+def test_plain_sentences_are_cut_as_nltk_cuts_them():
+    from nltk.tokenize import NLTKWordTokenizer
+
+    generator = random.Random(0)
+    words = ["dog", "Straße", "собака", "12", "a-b", "cannot", "Gonna", "wanna", "tis", "it's", "x_y", "ſ", "-", "--"]
+    weights = [12] * 5 + [1] * (len(words) - 5)
+    gaps = [" "] * 9 + [", ", ", ", " , ", ",", ". ", "? ", "  ", "-", ",, "]
+    ends = ["", ".", " .", "?", " !", ",", ",.", ", .", "..", "?!", ".\n", "\n", " "]
+    plain = 0
+    for _ in range(3000):
+        first, *others = generator.choices(words, weights, k=generator.randint(1, 4))
+        sentence = first + "".join(generator.choice(gaps) + word for word in others) + generator.choice(ends)
+        plain += bool(tokenizers._PLAIN_SENTENCE.fullmatch(sentence))
+        assert tokenizers._words_of(sentence) == NLTKWordTokenizer().tokenize(sentence), sentence
+    assert 500 < plain < 2500

@@ -21,7 +21,7 @@ from cas_lstm_plugins.families.classification.evaluation import (
 )
 from cas_lstm_plugins.families.classification.info import ClassificationInfo, LabelledRows
 from cas_lstm_plugins.families.loaded import LoadedModel, Origin, with_keywords_of
-from cas_lstm_plugins.inference.batching import map_batches, padded
+from cas_lstm_plugins.inference.batching import inference, map_batches, padded
 from cas_lstm_plugins.inference.decoding import Decoding
 from cas_lstm_plugins.models.classifier import SentenceClassifier
 from cas_lstm_plugins.storage.manifest import ExportManifest
@@ -109,7 +109,8 @@ class Classifier(LoadedModel):
 
         def embed_batch(batch: list[int]) -> list[Tensor]:
             tokens = padded([sentences[n] or [EOS] for n in batch], self._device)
-            return list(torch.cat([model.sentences(tokens) for model in self._models], dim=1).float().cpu())
+            with inference(next(self._models[0].parameters()), tokens.numel()):
+                return list(torch.cat([model.sentences(tokens) for model in self._models], dim=1).float().cpu())
 
         width = sum(model.config.directions * model.config.hidden_size for model in self._models)
         vectors = map_batches([len(sentence) for sentence in sentences], batch_size, embed_batch)
@@ -150,7 +151,8 @@ class Classifier(LoadedModel):
 
         def run_batch(batch: list[int]) -> list[Tensor]:
             tokens = padded([text or [EOS] for n in batch for text in rows[n]], self._device)
-            return list(model(tokens.unflatten(0, (len(batch), -1))).cpu())
+            with inference(next(model.parameters()), tokens.numel()):
+                return list(model(tokens.unflatten(0, (len(batch), -1))).cpu())
 
         return torch.stack(map_batches([max(map(len, row)) for row in rows], batch_size, run_batch)).double()
 

@@ -1,26 +1,21 @@
 """A recurrent layer for inference on the CPU: its weights are packed once, in float32 or int8, and it has no gradient.
 
 A step is the kernels that training uses, around two products. `reference.step` is its reference. No row's result
-depends on the other rows of its batch. `attend`, at the end, is the rest of a translator's step.
+depends on the other rows of its batch.
 """
 
-import math
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.ops.jit.compiling import Array, kernel
+from cas_lstm_plugins.ops.jit.compiling import Array
 from cas_lstm_plugins.ops.jit.matmul import padded
-from cas_lstm_plugins.ops.jit.vectors import tanh
 from cas_lstm_plugins.ops.linear import PackedLinear, is_int8
 from cas_lstm_plugins.ops.recurrent import numba_backend
 from cas_lstm_plugins.ops.recurrent.program import FIRST_RESULT, H_SLOT, X_SLOT, compose
 from cas_lstm_plugins.ops.recurrent.reference import LayerWeights, State, group_rounds
-
-_NEGLIGIBLE = 1e-20  # an attention weight; smaller ones would make subnormal numbers, which are slow
 
 
 def _array(tensor: Tensor) -> Array:
@@ -101,44 +96,3 @@ class PackedLayer:
         """From the input's part of the pre-activations, fill `new_h` and `new_c`."""
         gates += self._hidden.multiply(h)
         numba_backend.forward(self._program.capped, gates, c, below, self._mix, new_h, new_c, _empty(*c.shape))
-
-
-@numba.njit(fastmath={"contract", "reassoc"})  # a sum vectorises only if its order is free
-def _dot(a: Array, b: Array) -> np.float32:
-    total = np.float32(0)
-    for unit in range(len(a)):
-        total += a[unit] * b[unit]
-    return total
-
-
-@kernel
-def attend(h: Array, memory: Array, padding: Array, sentences: Array, output: Array, weights: Array) -> None:
-    """Luong's attention for N hypotheses, of which each of the `sentences` has the same number, side by side.
-
-    Args:
-        h: the queries [N, d].
-        memory: each source token's key and then its value [B, S, 2d].
-        padding: [B, S].
-        sentences: places in the B sources.
-        output: [N, d]. Given W h, it gets tanh(W h + the context).
-        weights: gets those on the source [N, S].
-    """
-    d = h.shape[1]
-    for row in range(len(h)):
-        sentence = sentences[row // (len(h) // len(sentences))]
-        scores, out = weights[row], output[row]
-        for j in range(len(scores)):
-            scores[j] = -np.inf if padding[sentence, j] else _dot(h[row], memory[sentence, j])
-        highest = scores.max()
-        total = np.float32(0)
-        for j in range(len(scores)):
-            scores[j] = math.exp(scores[j] - highest)
-            total += scores[j]
-        for j in range(len(scores)):
-            scores[j] = weight = scores[j] / total
-            if not weight < _NEGLIGIBLE:
-                value = memory[sentence, j, d:]
-                for unit in range(d):
-                    out[unit] += weight * value[unit]
-        for unit in range(d):
-            out[unit] = tanh(out[unit])

@@ -59,8 +59,14 @@ def expected_actions(actions: Tensor, weights: Tensor, window: int | None = None
 
 
 def _best(scores: np.ndarray) -> tuple[float, list[int]]:
-    position = np.unravel_index(scores.argmax(), scores.shape)
-    return scores[position], [int(index) for index in position]
+    """The highest score and its indices. `np.unravel_index` would take longer than the search."""
+    place = int(scores.argmax())
+    highest = scores.item(place)
+    position = []
+    for size in reversed(scores.shape):
+        place, index = divmod(place, size)
+        position.append(index)
+    return highest, position[::-1]
 
 
 def _best_chart(push: Tensor, replace: Tensor, pop: Tensor, window: int | None) -> tuple[Tensor, Tensor]:

@@ -28,6 +28,9 @@ _IN_A_NUMBER = re.compile(rf"(?<=\d){_NO_BREAK}(?=\d)")  # elsewhere in raw text
 # Phones and word processors curl quotes, and NLTK finds "n't" only with a straight one.
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _INNER_STOP = re.compile(r"\.\W* \W*\w")
+# In a sentence of plain words, NLTK only parts the commas and the last mark. Its thirty rules take ten times as long.
+_PLAIN_SENTENCE = regex.compile(r"(?:[\p{L}0-9]++(?:-[\p{L}0-9]++)*+(?: ?+,)?+(?: |(?=[.?!]?$)))++[.?!]?")
+_CONTRACTION = re.compile("cannot|gimme|gonna|gotta|lemme|wanna", re.IGNORECASE)
 # One emoji as a reader sees it: with its skin tone or all that is joined to it, a flag, or a keycap.
 _EMOJI = regex.compile(r"((?=\p{Extended_Pictographic}|\p{Regional_Indicator}|[#*0-9]\ufe0f?\u20e3)\X)")
 # What NLTK leaves joined to its neighbours: letters of unspaced scripts, and other scripts' commas and full stops.
@@ -55,10 +58,16 @@ def _sentences_in_any_case(text: str) -> list[str]:
     return [text[start:end].strip() for start, end in itertools.pairwise(ends)]
 
 
+def _words_of(sentence: str) -> list[str]:
+    """`NLTKWordTokenizer`'s."""
+    if _PLAIN_SENTENCE.fullmatch(sentence) and not _CONTRACTION.search(sentence):
+        return (f"{sentence[:-1]} {sentence[-1]}" if sentence[-1] in ".?!" else sentence).replace(",", " ,").split()
+    return _nltk_tokenizers()[0](sentence)
+
+
 def _cut_with_nltk(text: str, rules: int) -> str:
     """NLTK parts a stop from its word only at the end of what it is given, so it gets a sentence at a time."""
-    cut_words, cut_at_every_stop = _nltk_tokenizers()
-    cut_sentences = cut_at_every_stop if rules == 1 else _sentences_in_any_case
+    cut_sentences = _nltk_tokenizers()[1] if rules == 1 else _sentences_in_any_case
     text = _IN_A_NUMBER.sub(_STAND_IN, text).replace(_NO_BREAK, " ").translate(_STRAIGHT_QUOTES)
     parts = [text] if rules == 1 or text.isascii() else _EMOJI.split(text)
     words = []
@@ -67,7 +76,7 @@ def _cut_with_nltk(text: str, rules: int) -> str:
             words.append(part)
             continue
         for sentence in cut_sentences(part) if _INNER_STOP.search(part) else [part]:
-            words += cut_words(sentence)
+            words += _words_of(sentence)
     return " ".join(words).replace(_STAND_IN, _NO_BREAK)
 
 
