@@ -26,6 +26,7 @@ from cas_lstm_plugins.text.vocabularies.units import WordForm
 try:
     from transformers import Cache, GenerationConfig, GenerationMixin, PreTrainedConfig, PreTrainedModel
     from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutputWithPast
+    from transformers.utils.deprecation import deprecate_kwarg
 except ImportError as error:
     raise UserError(
         f"The Hugging Face format needs transformers 5 ({error}). Run: pip install 'cas-lstm-plugins[hugging-face]'"
@@ -63,6 +64,8 @@ model = AutoModelForCausalLM.from_pretrained("MODEL", trust_remote_code=True)
 ```
 """
 _AUTO_CLASSES = {"AutoConfig": "CASConfig", "AutoModel": "CASModel", "AutoModelForCausalLM": "CASForCausalLM"}
+# As transformers' own models do. A cache that went unused would give wrong results and no error.
+_takes_the_caches_old_name = deprecate_kwarg("past_key_values", "6.0.0", new_name="cache")
 
 
 class CASConfig(PreTrainedConfig):
@@ -233,6 +236,7 @@ class _Adapter(PreTrainedModel):
 class CASModel(_Adapter):
     """What `AutoModel` gives: the features from which each next token is predicted."""
 
+    @_takes_the_caches_old_name
     def forward(
         self,
         input_ids: Tensor,
@@ -255,6 +259,7 @@ class CASForCausalLM(_Adapter, GenerationMixin):
     def _supports_default_dynamic_cache(cls) -> bool:
         return False
 
+    @_takes_the_caches_old_name
     def forward(
         self,
         input_ids: Tensor,
@@ -271,8 +276,8 @@ class CASForCausalLM(_Adapter, GenerationMixin):
         hidden_states = (features,) if output_hidden_states or self.config.output_hidden_states else None
         logits = self.decoder.logits(features[:, -logits_to_keep:])
         loss = None
-        if labels is not None:  # padding has no probability, so it must not count even if the caller left it in
-            targets = labels.masked_fill(labels == PAD, -100)[:, 1:]
+        if labels is not None:  # padding and start symbols are not predicted, even if the caller left them in
+            targets = labels.where(_text_positions(input_ids, input_ids != PAD), -100)[:, 1:]
             loss = F.cross_entropy(logits[:, :-1].flatten(0, 1).float(), targets.flatten())
         return CausalLMOutputWithPast(loss=loss, logits=logits, cache=cache, hidden_states=hidden_states)
 

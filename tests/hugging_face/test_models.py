@@ -129,6 +129,15 @@ def test_the_cache_spares_reading_anything_again(each, monkeypatch):
     assert widths == [5, 1, 1, 1, 1]
 
 
+@pytest.mark.parametrize("keyword", ["cache", "past_key_values"])
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_caller_can_go_on_from_a_cache(each, keyword):
+    tokens = each.tokenizer(TEXT[2], return_tensors="pt").input_ids
+    cache = each.model(tokens[:, :3], use_cache=True).cache
+    rest = each.model(tokens[:, 3:], **{keyword: cache}).logits
+    torch.testing.assert_close(rest, each.model(tokens).logits[:, 3:], atol=1e-4, rtol=0)
+
+
 def test_the_bare_model_gives_the_features_and_saves_itself(each, tmp_path):
     each.model.save_pretrained(tmp_path)
     bare = AutoModel.from_pretrained(tmp_path, trust_remote_code=True)
@@ -139,7 +148,7 @@ def test_the_bare_model_gives_the_features_and_saves_itself(each, tmp_path):
 
 
 def test_the_loss_is_that_of_the_tokens_without_padding(each):
-    batch = each.tokenizer(TEXT, padding=True, return_tensors="pt")
+    batch = each.tokenizer(TEXT, padding=True, padding_side="left", return_tensors="pt")
     bits = [bits for line in each.ours.score(TEXT) for bits in line.surprisals[:-1]]
     loss = each.model(**batch, labels=batch.input_ids).loss
     assert loss.item() == pytest.approx(sum(bits) / len(bits) * math.log(2), abs=1e-4)
