@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from cas_lstm_plugins.ops import linear
 from cas_lstm_plugins.ops.backends import usable_backends
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -26,6 +27,7 @@ def pytest_configure(config):
         if importlib.util.find_spec("triton"):
             importlib.import_module("tests.helpers.quick_interpreter").speed_up()
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for `poisoned_buffers`
+    linear._tokens_announced = 1 << 30  # as in a process that has worked for a while, whichever test comes first
     if importlib.util.find_spec("fairseq"):  # only now: it imports Triton, which reads that variable once
         config.pluginmanager.import_plugin("tests.helpers.trained")
 

@@ -32,6 +32,7 @@ _ESCAPE = re.compile("|".join(map(re.escape, _ESCAPES)))
 # The tags of the Penn Treebank, of Universal Dependencies, and of the Chinese, French and German treebanks.
 _PUNCTUATION_TAG = re.compile(r"[,.:#]|``|''|-[LR]RB-|HYPH|PUNCT?|PU|PONCT|\$.*")
 _PENN_WORD_TAG = re.compile(r"CC|CD|DT|EX|FW|IN|JJ[RS]?|LS|MD|NNP?S?|PDT|POS|PRP\$?|RB[RS]?|RP|SYM|TO|UH|VB[DGNPZ]?")
+_FOREIGN_STOP = regex.compile(r"[^\P{Terminal_Punctuation}\p{ASCII}]")  # no tag makes a word of it
 _MARKS = regex.compile(r"(?:(?![%&@‰])[\p{P}`])+")  # the excepted ones are read aloud as words
 
 
@@ -65,7 +66,7 @@ class ParseTree:
 
 
 def _is_punctuation(word: str, tag: str) -> bool:
-    if _PUNCTUATION_TAG.fullmatch(tag) or word == "$":
+    if _PUNCTUATION_TAG.fullmatch(tag) or word == "$" or _FOREIGN_STOP.fullmatch(word):
         return True
     return not _PENN_WORD_TAG.fullmatch(tag) and bool(_MARKS.fullmatch(unescaped(word)))
 

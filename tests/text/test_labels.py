@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from cas_lstm_plugins import UserError
-from cas_lstm_plugins.text.labelled.labels import Example, check_classes, label_numbers
+from cas_lstm_plugins.text.labelled.labels import Example, check_classes, label_numbers, learn_labels
 
 
 def check(labels):
@@ -76,3 +76,14 @@ def test_a_stored_models_labels_stay_apart():
 def test_merged_spellings_are_named(preprocess):
     done = preprocess(["7.0", "7", "E", "e", "x", " x "])
     assert "'7.0' and '7'; 'E' and 'e'." in done.err and "Labels in train: 7 " in done.out
+
+
+def test_whole_numbers_are_scores_only_if_few_rows_share_each():
+    with pytest.raises(UserError, match="regression"):
+        check([str(n % 49) for n in range(60)])
+    check([str(n % 49) for n in range(600)])
+
+
+def test_a_class_that_may_mean_no_label_is_named(caplog):
+    assert learn_labels(["yes", "N/A", "no"] * 2, "file") == ["N/A", "no", "yes"]
+    assert "has the class 'N/A'" in caplog.text

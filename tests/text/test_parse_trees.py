@@ -104,3 +104,8 @@ from nltk.metrics import BigramAssocMeasures
 assert 0 < BigramAssocMeasures.fisher(2, (4, 4), 20) < 1
 """
     subprocess.run([sys.executable, "-c", script], cwd=pytestconfig.rootpath, check=True)
+
+
+def test_another_scripts_full_stop_is_punctuation_under_any_tag(read):
+    [tree] = read("(S (NN घर) (VB है) (SYM ।))")
+    assert tree.punctuation() == [False, False, True]

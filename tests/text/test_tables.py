@@ -154,6 +154,7 @@ def test_a_workbook_with_two_tables_and_files_past_the_limits_are_refused(saved,
     [
         *(("csv", value) for value in ("NA", "NaN", "#N/A", "")),
         ("tsv", "NA"),
+        ("tsv", "NULL"),
         ("workbook", "#N/A"),
         ("workbook", None),
         ("parquet", None),
@@ -279,6 +280,8 @@ def test_a_language_takes_all_its_regions(saved):
     [
         ("# text = Llueve\n1\tLlueve\tllover\tVERB\t_\t_\t0\troot\t_\t_\n\n", "CoNLL-U"),
         ("1-2\tDel\t_\t_\t_\t_\t_\t_\t_\t_\r\n1\tDe\tde\tADP\t_\t_\t0\troot\t_\t_\r\n", "CoNLL-U"),
+        ("Anna NNP B-PER\nsingt VVFIN O\n. $. O\n\nJa ADV O\n", "CoNLL-2003"),
+        ('# Title\nmsgid "Open"\nmsgstr "Ouvrir"\n', "a gettext catalogue"),
         ('<?xml version="1.0"?>\n<xliff version="2.0"><file/></xliff>', "XLIFF"),
         ('<dataset id="t">\n<doc><src lang="a"><seg>x</seg></src><ref lang="b"><seg>y</seg></ref></doc>', "WMT's XML"),
     ],

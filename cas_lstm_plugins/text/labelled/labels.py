@@ -45,6 +45,8 @@ _MANY = 50
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,](0|00|0{4,})")
 _SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")  # as NumPy writes 1.000e+00
 _FRACTION = re.compile(r"[-+]?(\d*[.,]\d+(e[-+]?\d+)?|\de-\d+)")
+_MANY_SCORES = 20  # whole numbers; unless each has the next many rows on average, they are no ids of classes
+_FEWEST_ROWS = 3
 _MOST_GRADES = 10  # such as half stars; more numbers than this, with fractions, are a scale
 _LIST_MARKS = "#|;,\uff0c\u3001\uff1b\u060c"
 _JOINING_MARKS = "/+&: "  # these also occur in the name of one class, such as "science fiction"
@@ -89,11 +91,13 @@ def check_classes(examples: Sequence[Example], name: str) -> None:
     first_rows = {label_key(example.label): example for example in reversed(examples) if example.label}
     fractions = [key for key in first_rows if _FRACTION.fullmatch(key)]
     whole_numbers = [key for key in first_rows if key.removeprefix("-").isdecimal()]
-    if fractions and len(fractions) + len(whole_numbers) > max(_MOST_GRADES, 0.9 * len(first_rows)):
+    is_spread_thin = _MANY_SCORES < len(whole_numbers) < len(examples) < _FEWEST_ROWS * len(whole_numbers)
+    if (fractions or is_spread_thin) and len(fractions) + len(whole_numbers) > max(_MOST_GRADES, 0.9 * len(first_rows)):
+        example_number = (fractions or whole_numbers)[-1]
         raise UserError(
-            f"{name} has {len(first_rows):,} different numbers as labels, such as {fractions[-1]:.30}. Predicting such "
-            f"scores is a regression, and a classifier knows nothing of their order. Group them into a few classes, "
-            f"{_TAKE_AS_CLASSES}."
+            f"{name} has {len(first_rows):,} different numbers as labels, such as {example_number:.30}. Predicting "
+            f"such scores is a regression, and a classifier knows nothing of their order. Group them into a few "
+            f"classes, {_TAKE_AS_CLASSES}."
         )
     combinations = _combinations(first_rows, _LIST_MARKS)
     if not combinations and len(joined := _combinations(first_rows, _JOINING_MARKS)) > 1:
@@ -139,6 +143,8 @@ def learn_labels(labels: Iterable[str], name: str) -> list[str]:
     rare = [spellings[key] for key, rows in rows_by_key.items() if rows == 1]
     if 0 < len(rare) < len(spellings) / 2:
         logger.warning("%s has only one row with the label '%.60s'. It may be a slip, or a total.", name, rare[0])
+    for key in sorted(spellings.keys() & {"n/a", "null", "none"}):
+        logger.warning("%s has the class '%s'. If it means that a row has no label, empty it.", name, spellings[key])
     return sorted(spellings.values(), key=_sort_key)
 
 

@@ -85,6 +85,8 @@ _SPAN = regex.compile(
     """,
     regex.VERBOSE | regex.DOTALL,
 )
+# Every span has one of these. Most lines have none, and this search is far quicker than that for `_SPAN`.
+_SIGN_OF_A_SPAN = regex.compile(r"[\n\t`<@#$%{}|\[\]*_~\\&/\p{So}]|[.:]\S")
 _PART_OF_PROSE = regex.compile(r"""[\p{L}'"\u2019\p{Pd}]""")
 # A word ends where its script changes, so that a name is found with an Arabic prefix or a Korean suffix on it.
 _TOKEN = (
@@ -128,6 +130,8 @@ class Fragment(NamedTuple):
 
 def find_spans(text: str, ordinary: Container[str] = ()) -> Iterator[Span]:
     """The spans of a text, in order, apart from those that are `ordinary` text to the model."""
+    if not _SIGN_OF_A_SPAN.search(text):
+        return
     is_row = text.lstrip().startswith("|")
     for match in _SPAN.finditer(text):
         is_inside_a_word = match[0] == "|" and not is_row and " " not in text[match.start() - 1 : match.end() + 1]

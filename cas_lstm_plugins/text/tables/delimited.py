@@ -19,7 +19,8 @@ DELIMITERS = "\t;,|"  # in a tie, the one that text is least likely to hold
 EXCEL_HINT = re.compile(r'"?sep=(.)"?', re.IGNORECASE)  # a first line that names the delimiter
 _ONE_COLUMN = "\x1f"  # a delimiter that text does not hold
 _MOST_TITLE_ROWS = 20
-_MISSING = {"NA", "NaN", "nan", "<NA>", "#N/A", "#NV", "#VALUE!", "#REF!", "#NAME?", "#DIV/0!"}  # R, pandas, Excel
+# As R, pandas, SQL and Excel write them.
+_MISSING = {"NA", "NaN", "nan", "<NA>", "NULL", "\\N", "#N/A", "#NV", "#VALUE!", "#REF!", "#NAME?", "#DIV/0!"}
 _MARKDOWN_RULE = re.compile(r"(?=.*\|)(?=\|.*-|.*--)[ |:-]+")
 _QUOTES = re.compile(r'(?P<round>"[^"]+")|(?P<doubled>"(?:[^"]|"")*")|(?P<open>"(?:[^"]|"")*)|(?P<bare>.*)')
 _QUOTING = "Put such a cell in quotes, and double each quote inside it, or save the table as .xlsx or JSON lines."

@@ -30,6 +30,8 @@ _STARTS = {  # how each format begins
     "WMT's XML": rf"{_ROOT}dataset\s[^>]*>\s*<(collection|doc)\b(?s:.*?)<ref\s",
     XML: r"<(\?xml|mteval|srcset|refset|tstset)\b",
     "CoNLL-U": r"(#.*[\r\n]+)*+1(-\d+)?(?=.*\t_\s)(\t[^\t\n]+){5}\t(\d+|_)(\t[^\t\n]+){3}$",
+    "CoNLL-2003": r"-DOCSTART-|(\S+[ \t](\S+[ \t]){0,2}(O|[BI]-\w+)\r?\n){3,}+\r?\n(?<=\s[BI]-\w+\s(?s:.*))",
+    "a gettext catalogue": r'(#.*[\r\n]+)*+msg(id|ctxt) "',
     JSON_ARRAY: r'\[\s*(\{\s*"|\[\s*"|"([^"\\\n]|\\.)*+"\s*,\s*")',
     JSON_LINES: r'((```|#|//).*\s+)?\{\s*"([^"\\\n]|\\.)*+"\s*:',
     FASTTEXT: rf".*?{records.FASTTEXT_LABEL}",
@@ -37,7 +39,9 @@ _STARTS = {  # how each format begins
 _REMEDIES = {  # for the formats that are not read
     "XLIFF": "Export its segments as TMX",
     "WMT's XML": "Write each language to a file of its own, for example with `wmt-unwrap` from WMT's format tools",
-    "CoNLL-U": "Take its sentences out with `sed -n 's/^# text = //p'`",
+    "CoNLL-U": "Take its sentences out with `sed -n 's/^# text = //p'`, or else join the words of column 2",
+    "CoNLL-2003": "Put the words of each sentence, which are in its first column, on one line",
+    "a gettext catalogue": "Convert it to TMX, for example with `po2tmx` from the Translate Toolkit",
 }
 _UNSPACED = "[\u0e00-\u1fff\u3040-\ud7ff]"  # in these scripts, prose has no space after a comma
 _USUAL_NAMES = {*names.TEXT_NAMES, *names.LABEL_NAMES, *names.ID_NAMES, *itertools.chain(*names.TEXT_PAIR_NAMES)}
