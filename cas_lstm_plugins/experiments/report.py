@@ -37,7 +37,7 @@ class _Section(TypedDict, total=False):
     """A sweep's part of results.json. One that has not finished has only the first four keys."""
 
     name: str
-    command: str
+    command: str | None
     tables: list[_Table]
     notes: list[str]
     partial: list[str]

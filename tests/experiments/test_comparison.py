@@ -56,7 +56,7 @@ def test_the_bootstrap_is_that_of_the_sacrebleu_command(tmp_path):
         (tmp_path / name).write_text("\n".join(lines))
     command = [sys.executable, "-m", "sacrebleu", "references", "-i", "theirs", "ours", "--paired-bs", "-f", "json"]
     _, expected = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout)
-    signature = Scorer("13a")(texts["ours"], references)["signature"]
+    signature = Scorer("13a")(texts["ours"], [references])["signature"]
     assert paired_bootstrap(texts["ours"], texts["theirs"], references, signature).p == expected["BLEU"]["p_value"]
     assert paired_bootstrap(texts["ours"], texts["ours"], references, signature) == (0, 1)
 

@@ -137,8 +137,9 @@ class Classifier(LoadedModel):
         )
 
     def _checked(self, number: int, row: object) -> list[str]:
-        texts = list(row) if isinstance(row, tuple | list) else [row]
-        if len(texts) != self._sides or not all(isinstance(text, str) for text in texts):
+        cells = row if isinstance(row, tuple | list) else [row]
+        texts = [cell for cell in cells if isinstance(cell, str)]
+        if not len(texts) == len(cells) == self._sides:
             form = "a pair of str, as in [(first, second)]" if self._sides == 2 else "one str; '' if it is missing"
             raise UserError(f"Row {number} is {row!r:.60}. This model takes {form}.")
         return texts
