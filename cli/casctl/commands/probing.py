@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Context, Option
+from typer import Option
 
 from cas_lstm_plugins.experiments import evaluations
 from cas_lstm_plugins.families import LANGUAGE_MODELLING, Runtime
@@ -45,13 +45,6 @@ def load(folders: Sequence[ModelFolder], runtime: Runtime, form: WordForm) -> "L
     """A language model that first brings raw text into that form."""
     model = LANGUAGE_MODELLING.load(folders, runtime)
     return model.with_text_form(lowercase=form.lowercase, split_punctuation=form.split_punctuation, ptb=form.ptb)
-
-
-def load_language_model(context: Context, folders: Sequence[ModelFolder]) -> "LanguageModel":
-    given = context.params
-    runtime = Runtime(given["device"], given["length_limit"], given.get("precision", "fp32"))
-    form = WordForm(lowercase=given["lowercase"], split_punctuation=given["split_punctuation"], ptb=given["ptb_form"])
-    return load(folders, runtime, form)
 
 
 @dataclass(frozen=True, kw_only=True)
