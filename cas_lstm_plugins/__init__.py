@@ -14,12 +14,26 @@ from typing import TYPE_CHECKING
 from cas_lstm_plugins.errors import UserError
 
 if TYPE_CHECKING:
+    from cas_lstm_plugins.api import Corpus, Preprocessed, Trained, preprocess, train
     from cas_lstm_plugins.families.classification.classifier import Classifier
     from cas_lstm_plugins.families.lm.language_model import LanguageModel
     from cas_lstm_plugins.families.translation.translator import Translator
 
-__all__ = ["UserError", "load", "register"]
+__all__ = ["Corpus", "Preprocessed", "Trained", "UserError", "load", "preprocess", "register", "train"]
 __version__ = "0.2.0"
+
+
+def __getattr__(name: str) -> object:
+    """Imports `api` at its first use, since stock fairseq commands work without the libraries that it needs."""
+    if name not in __all__:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    from cas_lstm_plugins import api
+
+    return getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 def register() -> None:

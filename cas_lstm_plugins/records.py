@@ -1,4 +1,4 @@
-"""Dataclasses to and from JSON values, checked against their type annotations.
+"""Dataclasses to and from JSON values, and from a caller's keywords, checked against their type annotations.
 
 Manifests are read under stock fairseq too, where only its dependencies can be counted on, so this uses no library.
 """
@@ -6,10 +6,15 @@ Manifests are read under stock fairseq too, where only its dependencies can be c
 import dataclasses
 import json
 import math
+import numbers
+import os
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
+
+from cas_lstm_plugins.errors import UserError, unknown_choice
 
 _Record = TypeVar("_Record")
 
@@ -78,3 +83,43 @@ def _converted(value: Any, annotation: Any) -> Any:
     if container is dict:
         return {key: _converted(item, arguments[1]) for key, item in value.items()}
     return value
+
+
+def as_path(given: object, name: str) -> Path:
+    """The path that a caller gave as the keyword `name`."""
+    if not isinstance(given, str | os.PathLike):
+        raise UserError(f"{name} is {given!r:.60}, and must be a path.")
+    if isinstance(given, Path):
+        return given
+    return Path(os.path.expanduser(given))  # noqa: PTH111 (Path's own raises for a name such as ~draft.txt)
+
+
+def _option(name: str, value: object, annotation: Any) -> object:
+    """`value` in the field's own type. A number may stand for a string, as for a column, and one string for a list."""
+    is_union = typing.get_origin(annotation) in (types.UnionType, typing.Union)
+    kind = typing.get_args(annotation)[0] if is_union else annotation
+    container, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if is_union and value is None:
+        return None
+    if kind is Path:
+        return as_path(value, name)
+    if container in (Sequence, list, tuple):
+        items = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        if container is tuple and len(items) != len(arguments):
+            raise UserError(f"{name} is {value!r:.60}, and must be {len(arguments)} values.")
+        return (list if container is list else tuple)(_option(name, item, arguments[0]) for item in items)
+    accepted: dict[type, Any] = {bool: bool, int: numbers.Integral, float: numbers.Real, str: str | numbers.Integral}
+    if kind not in accepted:
+        return value
+    if not isinstance(value, accepted[kind]) or (isinstance(value, bool) and kind is not bool):
+        raise UserError(f"{name} is {value!r:.60}, and must be of the type {kind.__name__}.")
+    return kind(value)
+
+
+def checked_options(options_type: type[_Record], keywords: Mapping[str, object]) -> _Record:
+    """A dataclass of options from a caller's keywords. A misspelt one, or a value of the wrong type, is a UserError."""
+    hints = typing.get_type_hints(options_type)
+    for name in keywords:
+        if name not in hints:
+            raise unknown_choice("keyword", name, hints)
+    return options_type(**{name: _option(name, value, hints[name]) for name, value in keywords.items()})

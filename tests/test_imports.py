@@ -11,10 +11,11 @@ NOT_FAIRSEQS = ["matplotlib", "nltk", "numba", "pooch", "psutil", "rich", "safet
 FAIRSEQS = ["fairseq", "fairseq_cli", "hydra", "omegaconf"]
 # The table in docs/internals/architecture.md, as it is read. Each may import only those after it.
 LAYERS = [
-    *("casctl", "doctor", "experiments", "training", "hugging_face", "families", "analysis", "inference", "storage"),
+    *("casctl", "api"),
+    *("doctor", "experiments", "training", "hugging_face", "families", "analysis", "inference", "storage"),
     *("plugin", "models"),
     *("storage.manifest", "corpora", "text", "nn", "ops"),
-    *("architectures", "environment", "devices", "records", "files", "processes", "errors"),
+    *("architectures", "environment", "devices", "records", "files", "progress", "processes", "errors"),
 ]
 # The package's names belong to the layer that they lead to.
 FRONT = {

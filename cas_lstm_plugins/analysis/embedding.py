@@ -60,13 +60,13 @@ _POOLS: Mapping[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def probe_lines(reader: Any, lines: Sequence[WordLine]) -> Probe:
+def probe_lines(reader: Any, lines: Sequence[WordLine], prefix: Sequence[int] = ()) -> Probe:
     """Run an encoder or a decoder on a batch. A blank line gets a stand-in token, whose states mean nothing."""
     from cas_lstm_plugins.analysis.probing import probe
     from cas_lstm_plugins.inference.batching import inference, padded
 
     weight = next(reader.parameters())
-    tokens = padded([line.tokens or [EOS] for line in lines], weight.device)
+    tokens = padded([[*prefix, *(line.tokens or [EOS])] for line in lines], weight.device)
     with inference(weight, tokens.numel()):
         return probe(reader, tokens)
 
@@ -110,7 +110,11 @@ def _vectors_of(line: WordLine, states: Tensor, options: Embedding) -> Tensor:
 
 
 def embed_lines(
-    readers: Sequence[Any], word_reader: WordReader, texts: Iterable[str], options: Embedding
+    readers: Sequence[Any],
+    word_reader: WordReader,
+    texts: Iterable[str],
+    options: Embedding,
+    prefix: Sequence[int] = (),
 ) -> Tensor | list[Tensor]:
     """float32 [lines, d] on the CPU, or by word, a list of [words, d]. The models' vectors are side by side.
 
@@ -119,14 +123,15 @@ def embed_lines(
         word_reader: Turns raw lines into those models' tokens.
         texts: Raw lines.
         options: Which vectors to give.
+        prefix: Tokens that are read before each line and give no vectors, such as a tag.
     """
     import torch
 
     from cas_lstm_plugins.inference.batching import map_batches
 
     def states_of(lines: Sequence[WordLine]) -> Tensor:
-        by_model = [_chosen_states(probe_lines(reader, lines), options) for reader in readers]
-        return torch.cat(by_model, dim=2).float().cpu()
+        by_model = [_chosen_states(probe_lines(reader, lines, prefix), options) for reader in readers]
+        return torch.cat(by_model, dim=2)[:, len(prefix) :].float().cpu()
 
     def embed_chunk(lines: list[WordLine]) -> list[Tensor]:
         def embed_batch(batch: list[int]) -> list[Tensor]:

@@ -13,7 +13,7 @@ from cas_lstm_plugins.inference.metrics import METRICS, Metrics, metric_named
 from cas_lstm_plugins.storage import splits
 from cas_lstm_plugins.storage.manifest import ExportManifest, RunManifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
-from cas_lstm_plugins.training.validations import validations_at
+from cas_lstm_plugins.training.monitoring import validations_at
 
 
 def _bullets(facts: dict[str, str]) -> str:

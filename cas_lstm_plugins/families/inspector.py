@@ -48,10 +48,10 @@ class LineReader:
         kept = tokens[: self.max_tokens]
         return Line(kept, [self.name(token) for token in kept], len(kept) < len(tokens))
 
-    def from_text(self, text: str, side: int) -> Line:
+    def from_text(self, text: str, side: int, prefix: Sequence[int] = ()) -> Line:
         """Side 0 is the source. An unknown word keeps its spelling, and is marked."""
         prepared = self._prepare(text, side)
-        line = self.from_tokens(self._vocabulary.encode([prepared])[0])
+        line = self.from_tokens([*prefix, *self._vocabulary.encode([prepared])[0]])
         if not isinstance(self._vocabulary, Symbols):
             return line
         written = zip(line.names, line.tokens, cut(prepared, self._vocabulary.unit), strict=False)
@@ -77,9 +77,12 @@ class _Recording:
 
 
 class Inspector:
-    """Works on the CPU, a line at a time, each on its own."""
+    """Works on the CPU, a line at a time, each on its own. `prefix` has the tokens of a source's tag."""
 
-    def __init__(self, folder: ModelFolder, max_tokens: int, precision: str = "fp32") -> None:
+    def __init__(
+        self, folder: ModelFolder, max_tokens: int, precision: str = "fp32", prefix: Sequence[int] = ()
+    ) -> None:
+        self._prefix = prefix
         self._origin = origin_of([folder], Runtime("cpu", precision=precision))
         [self._model] = self._origin.runtime.build([folder])
         self._folder = folder
@@ -114,8 +117,8 @@ class Inspector:
 
     def _record(self, text: str, given_target: str | None) -> _Recording | None:
         """None if the text has no token."""
-        source = self._reader.from_text(text, 0)
-        if not source.tokens:
+        source = self._reader.from_text(text, 0, self._prefix)
+        if len(source.tokens) <= len(self._prefix):
             return None
         target = self._target(source, given_target)
         with recording(self._model) as parts:

@@ -97,9 +97,19 @@ def _mismatch(model: torch.nn.Module, weights: Weights) -> str | None:
     return None
 
 
-def load_weights(model: torch.nn.Module, path: Path) -> None:
-    """Put the weights of a checkpoint or safetensors file into `model`."""
-    weights = read_weights(path)
+def _with_new_rows(weights: Weights, model: torch.nn.Module, most: int) -> Weights:
+    """Gives a new symbol the mean of the other symbols' rows."""
+    grown = dict(weights)
+    for name, wanted in model.state_dict().items():
+        stored = weights.get(name, wanted)
+        if stored.dim() == wanted.dim() > 0 and 0 < (new := len(wanted) - len(stored)) <= most:
+            grown[name] = torch.cat([stored, stored.mean(0).expand(new, *stored.shape[1:])])
+    return grown
+
+
+def load_weights(model: torch.nn.Module, path: Path, new_symbols: int = 0) -> None:
+    """Put the weights of a checkpoint or safetensors file into `model`, whose last `new_symbols` they may lack."""
+    weights = _with_new_rows(read_weights(path), model, new_symbols) if new_symbols else read_weights(path)
     if reason := _mismatch(model, weights):
         raise UserError(f"{path} does not fit this model: {reason}. Keep the sizes and cells it was trained with.")
     if not all(tensor.isfinite().all() for tensor in weights.values()):

@@ -14,6 +14,7 @@ from cas_lstm_plugins.text.copies import Overlap
 
 FILE_NAME = "manifest.json"
 FORMAT_VERSION = 1
+CORPUS_WEIGHTS = "train.weights"  # in a data folder that has any: a line for each corpus, with its rows and its weight
 
 _Manifest = TypeVar("_Manifest", bound="Manifest")
 _Info = TypeVar("_Info")
@@ -70,6 +71,16 @@ class SplitStats:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CorpusStats:
+    """One corpus's part of a split."""
+
+    files: str
+    tag: str | None
+    weight: int
+    counts: SplitStats
+
+
+@dataclass(frozen=True, kw_only=True)
 class DataManifest(Manifest):
     kind = "data"
     description = "a data folder"
@@ -79,6 +90,7 @@ class DataManifest(Manifest):
     settings: dict[str, Any]  # the options of preprocessing
     splits: dict[str, SplitStats]
     sha256: dict[str, str]  # of each file
+    corpora: dict[str, list[CorpusStats]] | None = optional()  # by split, if there are several, or tags or weights
 
 
 @dataclass(frozen=True, kw_only=True)

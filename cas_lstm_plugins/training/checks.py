@@ -10,6 +10,7 @@ from cas_lstm_plugins.architectures.stacks import LINEAR_TIME_HINT
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.families import Family
 from cas_lstm_plugins.inference.building import model_config
+from cas_lstm_plugins.inference.metrics import METRICS
 from cas_lstm_plugins.storage.manifest import DataManifest
 from cas_lstm_plugins.training.flags import Flags
 
@@ -86,7 +87,7 @@ def _check_selection(args: argparse.Namespace, family: Family) -> None:
     metric = args.best_checkpoint_metric
     if metric not in family.validation_metrics(args):
         raise UserError(f"Validation reports no '{metric}'. Use --select-by.")
-    higher_is_better = metric in family.metrics_type.higher_is_better
+    higher_is_better = metric in METRICS and METRICS[metric].higher_is_better
     if higher_is_better != args.maximize_best_checkpoint_metric:
         raise UserError("These flags would keep the worst checkpoint as the best. Use --select-by.")
 

@@ -22,8 +22,8 @@ from cas_lstm_plugins.processes import STOP_SIGNALS
 from cas_lstm_plugins.storage import data_folder, run_folder
 from cas_lstm_plugins.storage.manifest import RunManifest, Start, read_manifest, write_manifest
 from cas_lstm_plugins.training import programs
-from cas_lstm_plugins.training.divergence import check_divergence
 from cas_lstm_plugins.training.events import TRAINING_BEGINS, Event, explain_failure, package_warning, parse_event
+from cas_lstm_plugins.training.monitoring import check_divergence
 from cas_lstm_plugins.training.plan import Plan
 
 logger = logging.getLogger(__name__)

@@ -15,6 +15,7 @@ from cas_lstm_plugins.files import is_vacant
 from cas_lstm_plugins.plugin import calls
 from cas_lstm_plugins.storage import data_folder, run_folder
 from cas_lstm_plugins.storage.manifest import DataManifest, RunManifest, read_manifest
+from cas_lstm_plugins.text.vocabularies.subwords import tags_among
 from cas_lstm_plugins.training import checks, flags, schedule, settings, stored_flags
 from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.flags import Flags
@@ -180,7 +181,7 @@ def _count_parameters(job: _Job, args: argparse.Namespace) -> int:
     with NoInitialisation():
         model = calls.build_model(args, vocabulary.pieces, job.data.details).plain
     if job.start.parent:
-        load_weights(model, job.start.parent.weights)
+        load_weights(model, job.start.parent.weights, len(tags_among(vocabulary.pieces)))
     return sum(parameter.numel() for parameter in model.parameters())
 
 

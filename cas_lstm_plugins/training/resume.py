@@ -15,6 +15,7 @@ from cas_lstm_plugins.inference.building import model_config
 from cas_lstm_plugins.storage import data_folder, run_folder
 from cas_lstm_plugins.storage.manifest import DataManifest, RunManifest, read_manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
+from cas_lstm_plugins.text.vocabularies.subwords import tags_among
 from cas_lstm_plugins.training.config import TrainConfig
 
 logger = logging.getLogger(__name__)
@@ -53,7 +54,10 @@ def _open_parent(path: Path, config: TrainConfig, data: DataManifest) -> ModelFo
     for arch in (parent.manifest.arch, parent.config["_name"]):
         if arch != config.arch:
             raise UserError(f"{parent.path} is a {arch}. Fine-tune it with that --arch.")
-    if parent.manifest.vocabulary != data.vocabulary:
+    known = parent.vocabulary.pieces
+    pieces = data_folder.load_vocabulary(config.data, data).pieces
+    new = pieces[len(known) :]
+    if pieces[: len(known)] != known or len(tags_among(new)) < len(new):  # only tags may be added
         raise UserError(
             f"{config.data} has another vocabulary than {parent.path}. Preprocess it with --vocab-from {parent.path}."
         )

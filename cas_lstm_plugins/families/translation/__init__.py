@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from cas_lstm_plugins.architectures import Settings
 from cas_lstm_plugins.families.base import Family, Runtime, selecting
+from cas_lstm_plugins.families.loaded import Origin
 from cas_lstm_plugins.families.translation.evaluation import (
     TranslationEvalOptions,
     TranslationMetrics,
@@ -16,7 +17,7 @@ from cas_lstm_plugins.families.translation.evaluation import (
     own_test_set,
     stored_test_set,
 )
-from cas_lstm_plugins.families.translation.info import TASK, TranslationInfo, habits_of, text_form_of
+from cas_lstm_plugins.families.translation.info import TASK, TranslationInfo, habits_of, known_tags, text_form_of
 from cas_lstm_plugins.inference.decoding import DEFAULT_BEAM
 from cas_lstm_plugins.inference.evaluation import Evaluation
 from cas_lstm_plugins.processes import Announce
@@ -92,14 +93,20 @@ class TranslationFamily(Family[TranslationEvalOptions, "Translator"]):
         # A fine-tuned model still knows the long sentences that its parent was trained on.
         longest = max(manifest.info(TranslationInfo).longest_source for manifest in (data, *earlier))
         tokenizer = getattr(args, "eval_bleu_tokenizer", None) or data.info(TranslationInfo).bleu_tokenizer
-        return data.details | {"longest_source": longest, "bleu_tokenizer": tokenizer}
+        return data.details | {
+            "longest_source": longest,
+            "bleu_tokenizer": tokenizer,
+            "tags": known_tags(data, *earlier),
+        }
 
     def stock_run_details(self, manifest: Manifest, task_options: Mapping[str, Any]) -> dict[str, object]:
         info = manifest.info(TranslationInfo)
         # fairseq-train can read a data folder in either direction, and what was chosen for one does not suit the other.
         languages = [task_options["source_lang"], task_options["target_lang"]]
         if languages != info.languages:
-            info = dataclasses.replace(info, languages=languages, bleu_tokenizer=None, sentence_ends=None, habits=None)
+            info = dataclasses.replace(
+                info, languages=languages, bleu_tokenizer=None, sentence_ends=None, habits=None, tags=None
+            )
         tokenizer = task_options.get("eval_bleu_tokenizer") or info.bleu_tokenizer
         return to_json(dataclasses.replace(info, bleu_tokenizer=tokenizer))
 
@@ -118,12 +125,10 @@ class TranslationFamily(Family[TranslationEvalOptions, "Translator"]):
     def ensemble_key(self, manifest: Manifest) -> object:
         return _languages(manifest)
 
-    def load(
-        self, folders: Sequence[ModelFolder], runtime: Runtime | str, length_limit: int | None = None
-    ) -> Translator:
-        from cas_lstm_plugins.families.translation.loading import load_translator
+    def load(self, folders: Sequence[ModelFolder], runtime: Runtime) -> Translator:
+        from cas_lstm_plugins.families.translation.translator import load_translator
 
-        return load_translator(folders, Runtime(runtime, length_limit) if isinstance(runtime, str) else runtime)
+        return load_translator(Origin(self, folders, runtime))
 
     def evaluate(
         self,

@@ -1,4 +1,4 @@
-"""What a translation folder holds besides the common parts: its languages, its lengths, and its files' names."""
+"""What a translation folder holds besides the common parts: its languages, lengths and tags, and its files' names."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,11 +11,15 @@ from cas_lstm_plugins.records import optional
 from cas_lstm_plugins.storage import data_folder
 from cas_lstm_plugins.storage.manifest import Manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
-from cas_lstm_plugins.text.files.reading import read_lines
-from cas_lstm_plugins.text.vocabularies.subwords import tidy
+from cas_lstm_plugins.text.files.reading import composed, read_lines
+from cas_lstm_plugins.text.vocabularies.subwords import tags_among, tidy
 from cas_lstm_plugins.text.vocabularies.text_forms import TextForm, text_form
+from cas_lstm_plugins.text.vocabularies.units import Vocabulary
 
 TASK = "translation"
+TAGS = "source-tags"  # the ending of a stored split's tags, one a line; no language has such a code
+
+Tags = Sequence[str | None] | None  # those that a model was trained with; None among them stands for untagged text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +30,46 @@ class TranslationInfo:
     bleu_tokenizer: str | None = None  # sacreBLEU's; older folders have none
     sentence_ends: str | None = None  # the characters that end a sentence; by default every script's
     habits: Habits | None = optional()  # of the source text; older folders have none, and nor do a protocol's
+    tags: list[str | None] | None = optional()  # see `Tags`
+
+
+def choose_tag(known: Tags, given: str | None, remedy: str = "Give --tag") -> str | None:
+    """The tag to use. With none given, that is none if some training text had none, and else the only one."""
+    names = [name for name in known or () if name]
+    if given is not None:
+        if not names:
+            raise UserError(f"There is no tag '{given}', since the training text has no tags. Leave out --tag.")
+        if composed(given) not in names:
+            raise UserError(f"Unknown tag '{given}'. The training text has: {', '.join(names)}.")
+        return composed(given)
+    if not known or None in known:
+        return None
+    if len(names) > 1:
+        raise UserError(f"All the training text has a tag, so a source needs one. {remedy}: {', '.join(names)}.")
+    return names[0]
+
+
+def tag_tokens(vocabulary: Vocabulary, known: Tags, given: str | None) -> list[int]:
+    """What goes before each source: the token of the tag that `choose_tag` finds, if it finds one."""
+    name = choose_tag(known, given)
+    return [tags_among(vocabulary.pieces)[name]] if name else []
+
+
+def known_tags(data: Manifest, *earlier: Manifest) -> list[str | None] | None:
+    """Those of a model that learns from `data`. It keeps its parent's, but only `data` says if it takes none."""
+    own = data.info(TranslationInfo).tags or [None]
+    inherited = [name for manifest in earlier for name in manifest.info(TranslationInfo).tags or () if name]
+    tags = list(dict.fromkeys([*own, *inherited]))
+    return tags if any(tags) else None
+
+
+def stored_tags(folder: Path, split: str, count: int) -> list[str | None]:
+    """The tag of each of an evaluation split's `count` sources."""
+    path = data_folder.text_path(folder, split, TAGS)
+    tags = [name or None for name in data_folder.stored_lines(path)] if path.is_file() else [None] * count
+    if len(tags) != count:
+        raise UserError(f"{path} has been changed. Preprocess the text again.")
+    return tags
 
 
 def text_form_of(manifest: Manifest) -> TextForm:

@@ -1,5 +1,6 @@
 """Raw text in, raw text out: what `cas_lstm_plugins.load` returns for a translation model."""
 
+import copy
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,11 +8,22 @@ from typing import Any
 
 from torch import Tensor
 
+from cas_lstm_plugins import devices
 from cas_lstm_plugins.analysis.embedding import Embedding, embed_lines
 from cas_lstm_plugins.analysis.words import WordReader
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.families.loaded import LoadedModel, Origin, with_keywords_of
 from cas_lstm_plugins.families.translation.alignment import Alignment, AttendedPart, WordAligner, traced_alignment
 from cas_lstm_plugins.families.translation.ensemble import Ensemble, Hypothesis, Tokens
+from cas_lstm_plugins.families.translation.evaluation import TranslationEvalOptions, TranslationMetrics
+from cas_lstm_plugins.families.translation.habits import guess_habits
+from cas_lstm_plugins.families.translation.info import (
+    Tags,
+    TranslationInfo,
+    choose_tag,
+    habits_of,
+    text_form_of,
+)
 from cas_lstm_plugins.families.translation.multi_device import MultiDeviceEnsemble
 from cas_lstm_plugins.families.translation.sentences import (
     Sentence,
@@ -23,7 +35,9 @@ from cas_lstm_plugins.families.translation.sentences import (
     whole_line,
 )
 from cas_lstm_plugins.inference.decoding import DEFAULT_BEAM, Decoding, Sampling, Scored, search_options
+from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.text.files.lines import LineWarnings, checked_lines, chunks
+from cas_lstm_plugins.text.files.reading import read_lines
 from cas_lstm_plugins.text.sentences.documents import Passage, read_passages
 from cas_lstm_plugins.text.sentences.spans import Fragment
 from cas_lstm_plugins.text.sentences.splitting import Splitter, cut_to_limit, join_sentences
@@ -113,13 +127,13 @@ def _checked_pairs(sources: Iterable[str], targets: Iterable[str]) -> list[tuple
     return list(zip(sources, targets, strict=True))
 
 
-class Translator:
+class Translator(LoadedModel):
     """Translates and scores raw text. Results come in the order of the input.
 
     The keyword options of its methods are the fields of `Decoding`: `beam`, `length_penalty`, `batch_size`,
     `max_length`, `sentence_ends` and `shape`. With `sample=True`, translations are drawn at random, and `temperature`,
-    `top_k`, `top_p` and `seed` are as in `Sampling`. `translate`, `nbest`, `score`, `align` and `embed` are the public
-    interface. The rest serves casctl, and may change.
+    `top_k`, `top_p` and `seed` are as in `Sampling`. `tag` chooses among the `tags` that the model was trained with.
+    `translate`, `nbest`, `score`, `align`, `embed` and `evaluate` are the public interface. The rest may change.
 
     Example:
         >>> translator = cas_lstm_plugins.load("run")
@@ -138,7 +152,11 @@ class Translator:
         max_length: int,
         longest_source: int,
         sentence_ends: str | None = None,
+        *,
+        tags: Tags = None,
+        origin: Origin | None = None,
     ) -> None:
+        super().__init__(origin)
         self._ensemble = ensemble
         self._subwords = subwords
         self._form = form
@@ -146,17 +164,44 @@ class Translator:
         self._max_length = max_length
         self._longest_source = longest_source
         self._sentence_ends = sentence_ends
+        self._tags = tags
+        self._tag: str | None = None
 
-    def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
+    @property
+    def tags(self) -> list[str]:
+        """The names that `tag` may have."""
+        return [name for name in self._tags or () if name]
+
+    def tagged(self, tag: str | None) -> "Translator":
+        """The same model, which puts this tag before every sentence. See `choose_tag` for None."""
+        tagged = copy.copy(self)
+        tagged._tag = choose_tag(self._tags, self._tag if tag is None else tag)
+        return tagged
+
+    @property
+    def _prefix(self) -> Tokens:
+        name = choose_tag(self._tags, self._tag)
+        return [self._subwords.tags[name]] if name else []
+
+    def _after_tag(self, sources: Iterable[Tokens]) -> list[Tokens]:
+        """What the encoder reads."""
+        prefix = self._prefix
+        return [prefix + source for source in sources]
+
+    def _with_tag(self, pairs: Sequence[tuple[Tokens, Tokens]]) -> list[tuple[Tokens, Tokens]]:
+        prefix = self._prefix
+        return [(prefix + source, target) for source, target in pairs]
+
+    def translate(self, lines: Iterable[str], *, tag: str | None = None, **options: Any) -> list[str]:
         """The best translation of each line. A blank line gives a blank line.
 
         Args:
             lines: The lines of a document, each with any number of sentences. A string with line breaks in it is a
                 whole document.
         """
-        return [hypotheses[0].text for hypotheses in self.nbest(lines, 1, **options)]
+        return [hypotheses[0].text for hypotheses in self.nbest(lines, 1, tag=tag, **options)]
 
-    def nbest(self, lines: Iterable[str], n: int, **options: Any) -> list[list[Scored]]:
+    def nbest(self, lines: Iterable[str], n: int, *, tag: str | None = None, **options: Any) -> list[list[Scored]]:
         """The `n` best translations of each line, best first. A blank line has just one, which is blank.
 
         Args:
@@ -165,20 +210,28 @@ class Translator:
                 samples, in the order in which they were drawn.
         """
         decoding, sampling = search_options(**options)
-        blocks = self.translate_blocks(_blocks_of(lines), n, decoding, sampling)
+        blocks = self.tagged(tag).translate_blocks(_blocks_of(lines), n, decoding, sampling)
         return [[found.scored for found in line] for block in blocks for line in block]
 
-    def score(self, sources: Iterable[str], targets: Iterable[str], **options: Any) -> list[Scored]:
+    def score(
+        self, sources: Iterable[str], targets: Iterable[str], *, tag: str | None = None, **options: Any
+    ) -> list[Scored]:
         """How likely each target is as the translation of its source.
 
         Args:
             sources: Raw sentences.
             targets: A raw translation of each.
         """
-        return list(self.score_pairs(_checked_pairs(sources, targets), Decoding(**options)))
+        return list(self.tagged(tag).score_pairs(_checked_pairs(sources, targets), Decoding(**options)))
 
     def align(
-        self, sources: Iterable[str], targets: Iterable[str] | None = None, characters: bool = False, **options: Any
+        self,
+        sources: Iterable[str],
+        targets: Iterable[str] | None = None,
+        characters: bool = False,
+        *,
+        tag: str | None = None,
+        **options: Any,
     ) -> list[Alignment]:
         """An `Alignment` of the words of each source and its translation, from the model's attention.
 
@@ -187,22 +240,46 @@ class Translator:
             targets: A raw translation of each. By default the model's own.
             characters: Whether each character is a word in scripts that have no spaces, such as Chinese.
         """
+        model = self.tagged(tag)
         if targets is not None:
-            return list(self.align_pairs(_checked_pairs(sources, targets), Decoding(**options), characters))
+            return list(model.align_pairs(_checked_pairs(sources, targets), Decoding(**options), characters))
         decoding, sampling = search_options(**options)
-        blocks = self.translate_blocks(_blocks_of(sources), 1, decoding, sampling, aligned=True, characters=characters)
+        blocks = model.translate_blocks(_blocks_of(sources), 1, decoding, sampling, aligned=True, characters=characters)
         return [found.alignment for block in blocks for [found] in block if found.alignment]
 
-    def embed(self, lines: Iterable[str], **options: Any) -> Tensor | list[Tensor]:
+    def embed(self, lines: Iterable[str], *, tag: str | None = None, **options: Any) -> Tensor | list[Tensor]:
         """The encoder's states as float32 [lines, width] on the CPU, or with `pool="word"`, a list of [words, width].
 
         Args:
             lines: Raw sentences in the source language.
             **options: The fields of `Embedding`, such as `layer`, `pool` and `readings`.
         """
-        limit = self._ensemble.max_tokens + 1
+        prefix = self.tagged(tag)._prefix
+        limit = self._ensemble.max_tokens + 1 - len(prefix)
         reader = WordReader(self._subwords, "subword", lambda line: self._form.prepare(line, 0), limit)
-        return embed_lines(self._ensemble.encoders, reader, checked_lines(lines), Embedding(**options))
+        return embed_lines(self._ensemble.encoders, reader, checked_lines(lines), Embedding(**options), prefix)
+
+    @with_keywords_of(TranslationEvalOptions)
+    def evaluate(self, options: TranslationEvalOptions) -> TranslationMetrics:
+        """BLEU and chrF, as `casctl evaluate` gives them. The arguments are the fields of `TranslationEvalOptions`.
+
+        Example:
+            >>> translator.evaluate(["Ein Hund rennt im Park."], ["A dog runs in the park."]).bleu
+            100.0
+        """
+        return self._evaluate(options, TranslationMetrics)
+
+    def translate_lines(
+        self, lines: Sequence[str], tags: Sequence[str | None], decoding: Decoding
+    ) -> list[Translation]:
+        """The best translation of each of some unrelated lines, with its own tag."""
+        decoding = dataclasses.replace(decoding, shape="lines")
+        models = {tag: self.tagged(tag) for tag in tags}
+        best = {}
+        for tag, model in models.items():
+            own = [line if line_tag == tag else "" for line, line_tag in zip(lines, tags, strict=True)]  # keeps numbers
+            best[tag] = [found for block in model.translate_blocks([own], 1, decoding) for [found] in block]
+        return [best[tag][number] for number, tag in enumerate(tags)]
 
     def translate_blocks(
         self,
@@ -266,7 +343,8 @@ class Translator:
         return outputs
 
     def _was_cut(self, source: Tokens, candidates: list[_Candidate]) -> bool:
-        return any(len(found.searched_tokens) >= self._ensemble.output_limit(len(source)) for found in candidates)
+        limit = self._ensemble.output_limit(len(self._prefix) + len(source))
+        return any(len(found.searched_tokens) >= limit for found in candidates)
 
     def _align_outputs(
         self, outputs: list[_Output], decoding: Decoding, characters: bool, warnings: LineWarnings | None
@@ -332,7 +410,7 @@ class Translator:
         """A sentence as one source, or as several if it is too long."""
         prepared = self._form.prepare(sentence, 0)
         tokens = self._encode(number, prepared, warnings)
-        limit = min(decoding.max_length or self._max_length, self._ensemble.max_tokens)
+        limit = min(decoding.max_length or self._max_length, self._ensemble.max_tokens - len(self._prefix))
         if len(tokens) <= min(limit, decoding.max_length or self._longest_source):
             return [tokens]
         # It may be several sentences yet, if the model is used to paragraphs, or to a protocol's lines.
@@ -361,7 +439,7 @@ class Translator:
 
     def _search(self, parts_by_line: dict[int, list[Tokens]], n: int, decoding: Decoding) -> list[list[_Candidate]]:
         """The `n` best for each part."""
-        sources = [part for parts in parts_by_line.values() for part in parts]
+        sources = self._after_tag(part for parts in parts_by_line.values() for part in parts)
         found = self._ensemble.search(sources, decoding.beam_for(n), decoding.batch_size)
         return [
             sorted(candidates, key=lambda candidate: -_scored(candidate, decoding).score)[:n]
@@ -372,11 +450,11 @@ class Translator:
         self, parts_by_line: dict[int, list[Tokens]], decoding: Decoding, sampling: Sampling
     ) -> list[list[_Candidate]]:
         """The samples of each part. Their seeds follow from the line's number, and not from its batch or device."""
-        sources = [part for parts in parts_by_line.values() for part in parts]
+        sources = self._after_tag(part for parts in parts_by_line.values() for part in parts)
+        places = [(number, place) for number, parts in parts_by_line.items() for place in range(len(parts))]
         jobs = [
-            (part, f"{sampling.seed} {number} {place} {sample}")
-            for number, parts in parts_by_line.items()
-            for place, part in enumerate(parts)
+            (source, f"{sampling.seed} {number} {place} {sample}")
+            for source, (number, place) in zip(sources, places, strict=True)
             for sample in range(sampling.samples)
         ]
         found = self._ensemble.sample(jobs, sampling, decoding.batch_size)
@@ -404,7 +482,7 @@ class Translator:
         """`score` for a stream."""
         with LineWarnings() as warnings:
             for chunk in self._encoded_pairs(pairs, decoding, warnings):
-                encoded = [pair.parts[0] for pair in chunk]
+                encoded = self._with_tag([pair.parts[0] for pair in chunk])
                 log_probs = self._ensemble.log_probs(encoded, decoding.batch_size)
                 for pair, (_, target), log_prob in zip(chunk, encoded, log_probs, strict=True):
                     yield decoding.scored(pair.target, log_prob, len(target) + 1)
@@ -422,7 +500,8 @@ class Translator:
     ) -> Iterator[Alignment]:
         aligner = WordAligner(self._subwords, self._form, characters)
         all_parts = [part for pair in pairs for part in pair.parts]
-        attention = iter(self._ensemble.attention(all_parts, decoding.batch_size))
+        with_tag = self._ensemble.attention(self._with_tag(all_parts), decoding.batch_size)
+        attention = (weights[:, len(self._prefix) :] for weights in with_tag)
         for pair in pairs:
             if warnings and (aligner.misses_words(pair.source) or aligner.misses_words(pair.target)):
                 remedy = "whole phrases are aligned. Segment the text, or add --align-characters."
@@ -441,10 +520,56 @@ class Translator:
     def _encode_pair(self, number: int, pair: tuple[str, str], limit: int, warnings: LineWarnings) -> _Pair:
         source = self._encode(number, self._form.prepare(pair[0], 0), warnings)
         target = self._encode(number, self._form.prepare(pair[1], 1), warnings)
-        length = max(len(source), len(target))
+        length = max(len(self._prefix) + len(source), len(target))
         if length > limit:
             raise UserError(
                 f"Line {number} has {length} subwords, and at most {limit} can be scored or aligned. "
                 "Split that pair into sentences."
             )
         return _Pair(number=number, source=pair[0], target=pair[1], parts=[(source, target)])
+
+
+def _device_names(device: str) -> list[str]:
+    if device == "all":
+        return [f"cuda:{index}" for index in devices.usable_gpus().usable] or ["cpu"]
+    return [name.strip() for name in device.split(",")]
+
+
+def _subword_counts(folder: ModelFolder, language: str) -> dict[str, int]:
+    """How often each subword occurred in training, as fairseq's dictionary has it."""
+    entries = (line.rpartition(" ") for line in read_lines(folder.vocabulary_folder / f"dict.{language}.txt"))
+    return {piece: int(count) for piece, _, count in entries if count.isdecimal()}
+
+
+def _sentence_finder(folder: ModelFolder) -> SentenceFinder | None:
+    """None for a model that must read its lines as they are."""
+    if folder.manifest.text_form:
+        return None
+    info = folder.manifest.info(TranslationInfo)
+    counts = _subword_counts(folder, info.languages[0])
+    habits = habits_of(folder) or guess_habits(counts)
+    return SentenceFinder(habits, counts, info.languages) if habits.is_prose else None
+
+
+def load_translator(origin: Origin) -> Translator:
+    folders, runtime = origin.folders, origin.runtime
+    names = _device_names(runtime.device)
+    ensemble: Ensemble | MultiDeviceEnsemble
+    if len(names) > 1:
+        ensemble = MultiDeviceEnsemble(folders, names, runtime.length_limit, runtime.precision)
+    else:
+        ensemble = Ensemble(dataclasses.replace(runtime, device=names[0]).build(folders))
+    subwords = folders[0].vocabulary
+    assert isinstance(subwords, Subwords)
+    infos = [folder.manifest.info(TranslationInfo) for folder in folders]
+    return Translator(
+        ensemble,
+        subwords,
+        text_form_of(folders[0].manifest),
+        _sentence_finder(folders[0]),
+        max_length=min(info.max_length for info in infos),
+        longest_source=min(info.longest_source for info in infos),
+        sentence_ends=infos[0].sentence_ends,
+        tags=infos[0].tags,
+        origin=origin,
+    )

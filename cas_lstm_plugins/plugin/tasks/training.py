@@ -22,7 +22,7 @@ from cas_lstm_plugins.plugin.patches import hooks
 from cas_lstm_plugins.plugin.replay import ReplayedCriterion
 from cas_lstm_plugins.plugin.stopping import Clock, StopRule, take_over_stopping
 from cas_lstm_plugins.processes import keep_freed_memory
-from cas_lstm_plugins.text.vocabularies.subwords import fingerprint
+from cas_lstm_plugins.text.vocabularies.subwords import fingerprint, tags_among
 
 logger = logging.getLogger(__name__)
 
@@ -111,7 +111,7 @@ class TrainingTask(FairseqTask):
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         model = super().build_model(cfg, from_checkpoint)
         if self.cfg.init_weights and not from_checkpoint:
-            load_weights(model, Path(self.cfg.init_weights))
+            load_weights(model, Path(self.cfg.init_weights), len(tags_among(self.source_dictionary.symbols)))
         return model
 
     def begin_epoch(self, epoch: int, model: Any) -> None:

@@ -6,11 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Optional
 
+import numpy as np
+from fairseq.data import LanguagePairDataset
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
+from numpy.typing import NDArray
 from torch import Tensor
 
+from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.plugin.tasks.training import TrainingConfig, TrainingTask
+from cas_lstm_plugins.storage.manifest import CORPUS_WEIGHTS
 from cas_lstm_plugins.text.bleu_tokenizers import choose_bleu_tokenizer, make_bleu
 from cas_lstm_plugins.text.vocabularies import subwords
 
@@ -29,11 +34,32 @@ class CASTranslationConfig(TrainingConfig, TranslationConfig):
     )
 
 
+class WeightedPairs(LanguagePairDataset):
+    """Pairs of which an epoch takes each as many times as its weight. Only their numbers are repeated."""
+
+    def __init__(self, pairs: LanguagePairDataset, weights: NDArray[np.int64]) -> None:
+        vars(self).update(vars(pairs))
+        self.weights = weights
+
+    def ordered_indices(self) -> NDArray[np.int64]:
+        """Shuffled and then sorted by length, as fairseq does. So a pair's copies fall among all of that length."""
+        indices = np.random.permutation(np.repeat(np.arange(len(self)), self.weights))
+        return indices[np.lexsort((self.tgt_sizes[indices], self.src_sizes[indices]))]
+
+
+def _pair_weights(path: Path, pairs: int) -> NDArray[np.int64]:
+    rows, weights = np.loadtxt(path, np.int64, ndmin=2, unpack=True)
+    if rows.sum() != pairs:
+        raise UserError(f"{path} is for {rows.sum():,} pairs, and there are {pairs:,}. Preprocess the text again.")
+    return np.repeat(weights, rows)
+
+
 @register_task("cas_translation", dataclass=CASTranslationConfig)
 class CASTranslationTask(TrainingTask, TranslationTask):
     """fairseq's `translation`, with the same data and flags, and `TrainingTask`'s additions.
 
-    Its validation BLEU has the tokeniser that `casctl evaluate` uses, where fairseq's always has `13a`.
+    Its validation BLEU has the tokeniser that `casctl evaluate` uses, where fairseq's always has `13a`. It trains
+    on each corpus of a data folder by its weight.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -46,6 +72,11 @@ class CASTranslationTask(TrainingTask, TranslationTask):
 
     def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
         super().load_dataset(split, *args, **kwargs)
+        weights = self._data_folder / CORPUS_WEIGHTS
+        if split == "train" == self.cfg.train_subset and weights.is_file():
+            self.datasets[split] = WeightedPairs(
+                self.datasets[split], _pair_weights(weights, len(self.datasets[split]))
+            )
         if self.cfg.eval_bleu and self._bleu is None and split != self.cfg.train_subset:
             tokenizer = self._bleu_tokenizer(self.datasets[split].tgt or ())
             logger.info("BLEU tokeniser: %s", tokenizer)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Protocol, TypeAlias, cast
 
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.records import as_path
 from cas_lstm_plugins.text.files.lines import checked_lines, rows_of
 from cas_lstm_plugins.text.files.reading import InMemory
 from cas_lstm_plugins.text.files.segments import one_line
@@ -45,12 +46,10 @@ def _is_sequence(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
 
 
-def _as_path(given: PathLike, name: str) -> Path:
-    if isinstance(given, InMemory):
-        return given
+def _file_path(given: PathLike, name: str) -> Path:
     if "\n" in str(given) or len(str(given)) > 4096:
         raise UserError(f"{name} is one string, which would be a path. Give a list of lines, as from str.splitlines().")
-    return Path(given).expanduser()
+    return as_path(given, name)
 
 
 def _rows(given: object, name: str) -> list[object]:
@@ -150,7 +149,7 @@ def text_file(given: Text, name: str) -> Path:
         list(read_lines(text_file(["A dog runs.", None], "train"))) is ["A dog runs.", ""].
     """
     if isinstance(given, str | os.PathLike):
-        return _as_path(given, name)
+        return _file_path(given, name)
     opened = _opened(given, name)
     return _table_file(opened, name) if isinstance(opened, dict) else _lines_file(opened, name)
 
@@ -161,7 +160,7 @@ def pair_files(given: Text, name: str) -> tuple[Path, Path] | Path:
     It is `(sources, targets)`, each of which is a path or lines, or a list of pairs, or a table or a table's path.
     """
     if isinstance(given, str | os.PathLike):
-        return _as_path(given, name)
+        return _file_path(given, name)
     opened = _opened(given, name)
     if isinstance(opened, dict):
         return _table_file(opened, name)
@@ -180,7 +179,7 @@ def pair_files(given: Text, name: str) -> tuple[Path, Path] | Path:
 def labelled_file(given: Text, name: str) -> Path:
     """Examples: a path, a table, `(texts, labels)`, or a list of `(text, label)`. The label comes last."""
     if isinstance(given, str | os.PathLike):
-        return _as_path(given, name)
+        return _file_path(given, name)
     opened = _opened(given, name)
     if isinstance(opened, dict):
         return _table_file(opened, name)

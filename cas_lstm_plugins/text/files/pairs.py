@@ -29,10 +29,12 @@ class PairColumns:
     Attributes:
         languages: Language codes, which find the columns that are named for them.
         columns: Columns by name or by number from 1. They override the languages.
+        other_languages: Whether the file may lack those languages, as one corpus of a multilingual model may.
     """
 
     languages: tuple[str | None, str | None] = (None, None)
     columns: tuple[str | None, str | None] = (None, None)
+    other_languages: bool = False
 
 
 def _holds_sentences(table: Table, column: int) -> bool:
@@ -90,7 +92,7 @@ def _choose_columns(table: Table, wanted: PairColumns) -> list[int]:
 
     open_sides = [side for side in (0, 1) if chosen[side] is None]
     candidates = _candidates(table, chosen) if open_sides else []
-    for side in open_sides:
+    for side in () if wanted.other_languages else open_sides:
         if wanted.languages[side] and any(_language_of(table, column) for column in candidates):
             raise UserError(
                 f"{table.name} has no column in the language '{wanted.languages[side]}'. Correct --source-lang and "
@@ -153,7 +155,8 @@ class PairFile:
                 f"would be to copy. Give two columns with {_COLUMN_OPTIONS}: {table.list_columns()}."
             )
         self.languages = (_language_of(table, source), _language_of(table, target))
-        if not any((*wanted.columns, *self.languages)) and _is_reversed(table, self._columns, wanted.languages):
+        is_guess = not any((*wanted.columns, *self.languages, wanted.other_languages))
+        if is_guess and _is_reversed(table, self._columns, wanted.languages):
             raise UserError(
                 f"{table.name}: to judge by their words, the columns are in the opposite order to the languages. "
                 f"If so, give --source-column {target + 1} --target-column {source + 1}, and if not, the reverse."

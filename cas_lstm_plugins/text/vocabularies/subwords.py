@@ -26,6 +26,7 @@ WORD_START = "\u2581"
 BYTE_PIECES = [f"<0x{value:02X}>" for value in range(256)]
 BYTE_VALUES = {piece: value for value, piece in enumerate(BYTE_PIECES)}
 
+_TAG = re.compile(r"<tag:(\S+)>")
 _MAX_PIECES = 10_000_000  # SentencePiece counts in 32 bits
 _MAX_SAMPLE_LINE_BYTES = 4192  # SentencePiece skips longer lines
 _PROTECTED_MERGES = 1000  # byte pieces never take the place of the first this many longer subwords
@@ -63,11 +64,16 @@ def fingerprint(symbols: Iterable[str]) -> str:
     return hashlib.sha256("\n".join(symbols).encode()).hexdigest()
 
 
+def tags_among(pieces: Iterable[str]) -> dict[str, int]:
+    """The number of each tag's piece, by the tag's name."""
+    return {match[1]: number for number, piece in enumerate(pieces) if (match := _TAG.fullmatch(piece))}
+
+
 def join_pieces(pieces: Iterable[str]) -> str:
     """The text that subwords spell, with a space for each word's start.
 
     A model may write any bytes in any order. Those that make no character, or a control character, are left out, so
-    the result is always valid text.
+    the result is always valid text. Tags are left out too.
 
     Example:
         >>> join_pieces(["▁Ma", "<0xC3>", "<0x9F>", "<0xFF>", "."])
@@ -79,7 +85,7 @@ def join_pieces(pieces: Iterable[str]) -> str:
             decoded = bytes(BYTE_VALUES[piece] for piece in run).decode(errors="ignore")
             parts.append(_CONTROL_CHARACTERS.sub("", decoded))
         else:
-            parts.extend(run)
+            parts.extend(piece for piece in run if not _TAG.fullmatch(piece))
     return "".join(parts).replace(WORD_START, " ")
 
 
@@ -154,6 +160,7 @@ class Subwords:
     Attributes:
         pieces: Every piece, by number. The first `SPECIALS` are fairseq's special symbols.
         byte_numbers: The numbers of the pieces that stand for one byte.
+        tags: The number of each tag, by its name. No text is ever encoded as a tag.
         has_bytes: Whether a character with no piece is spelt by its UTF-8 bytes. If not, as in older vocabularies,
             it is read as the unknown symbol and can never be written.
 
@@ -172,6 +179,7 @@ class Subwords:
         self.pieces: list[str] = self._model.id_to_piece(used)
         self.fingerprint = fingerprint(self.pieces)
         self.byte_numbers = frozenset(number for number, piece in enumerate(self.pieces) if piece in BYTE_VALUES)
+        self.tags = tags_among(self.pieces)
         self.has_bytes = bool(self.byte_numbers)
         self._characters = {piece for piece in self.pieces if len(piece) == 1} | {" "}
 
@@ -218,6 +226,19 @@ class Subwords:
             if entry.type == entry.NORMAL and len(entry.piece) > 1 and number not in kept:
                 entry.type = entry.UNUSED  # merges still pass through it, and are undone if they end there
         model.pieces.sort(key=lambda entry: entry.type == entry.UNUSED)  # so that the rest have the first numbers
+        return Subwords(model.SerializeToString())
+
+    def with_tags(self, names: Iterable[str]) -> "Subwords":
+        """This vocabulary with a piece for each new tag at its end, so that every other piece keeps its number."""
+        new = [name for name in dict.fromkeys(names) if name not in self.tags]
+        if not new:
+            return self
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+        model = ModelProto.FromString(self.serialized)
+        for name in new:
+            model.pieces.add(piece=f"<tag:{name}>", type=ModelProto.SentencePiece.CONTROL)
+        model.pieces.sort(key=lambda entry: entry.type == entry.UNUSED)
         return Subwords(model.SerializeToString())
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:

@@ -9,6 +9,7 @@ from typer import Argument, Context, Option
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.families import family_of
 from cas_lstm_plugins.families.loading import open_model
+from cas_lstm_plugins.families.translation.info import tag_tokens
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.text.files.reading import STDIN, name_of
 from cas_lstm_plugins.text.files.segments import TextLayout, read_pairs
@@ -57,6 +58,7 @@ def inspect(
         Path | None, Option("--input", "-i", help="One sentence a line.", show_default="standard input")
     ] = None,
     reference: Annotated[Path | None, Option(help="Their translations.", show_default="the model's own")] = None,
+    tag: Annotated[str | None, Option(metavar="NAME", help="A translator's tag, to put before each source.")] = None,
     output: options.Picture = None,
     line: Annotated[int, Option(min=1, help="The line of --input to show token by token.")] = 1,
     max_lines: Annotated[int, Option(min=1, help="The most lines to count in the histograms.")] = 1000,
@@ -96,6 +98,7 @@ def inspect(
     folder = open_model(model, checkpoint)
     if (target is not None or reference) and not family_of(folder.manifest).takes_targets:
         raise UserError("--target and --reference are for translation. Leave them out.")
+    prefix = tag_tokens(folder.vocabulary, folder.manifest.details.get("tags"), tag)
     if text is not None:
         rows = [(text, target)]
     else:
@@ -110,7 +113,9 @@ def inspect(
 
     with terminal.status("Inspecting"):
         lines, targets = zip(*rows, strict=True)
-        views = _choose_views(Inspector(folder, max_tokens, precision).views(lines, targets, shown), view, model)
+        views = _choose_views(
+            Inspector(folder, max_tokens, precision, prefix).views(lines, targets, shown), view, model
+        )
     if output:
         from cas_lstm_plugins.analysis.pictures import draw_views
 

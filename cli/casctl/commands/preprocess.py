@@ -1,21 +1,22 @@
 """casctl preprocess"""
 
-from collections.abc import Container
+import copy
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 from typer import Argument, Option
 
+from cas_lstm_plugins.api import Corpus, preprocess
 from cas_lstm_plugins.corpora import protocols
 from cas_lstm_plugins.corpora.grammars.pcfg import GRAMMARS
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.classification.preprocess import ClassificationOptions, preprocess_classification
-from cas_lstm_plugins.families.lm.preprocess import LMOptions, preprocess_lm
-from cas_lstm_plugins.families.lm.preprocess_cfl import PAPER_LENGTHS, PAPER_TEST_LENGTHS, CFLOptions, preprocess_cfl
-from cas_lstm_plugins.families.reverse_copy import ReverseCopyOptions, preprocess_reverse_copy
-from cas_lstm_plugins.families.translation.preprocess import TranslationOptions, preprocess_translation
-from cas_lstm_plugins.families.translation.reading import SplitFiles
+from cas_lstm_plugins.families.classification.preprocess import ClassificationOptions
+from cas_lstm_plugins.families.lm.preprocess import LMOptions
+from cas_lstm_plugins.families.lm.preprocess_cfl import PAPER_LENGTHS, PAPER_TEST_LENGTHS, CFLOptions
+from cas_lstm_plugins.families.reverse_copy import ReverseCopyOptions
+from cas_lstm_plugins.families.translation.preprocess import TranslationOptions
 from cas_lstm_plugins.text import copies
 from cas_lstm_plugins.text.vocabularies.subwords import DEFAULT_SIZE
 from cas_lstm_plugins.text.vocabularies.tokenizers import TOKENIZERS
@@ -26,6 +27,10 @@ from casctl.display.data_summary import print_data_summary
 
 app = typer.Typer(cls=usage.Group, no_args_is_help=True, help="Turn raw text into a data folder for training.")
 
+_SPLITS = ("train", "valid", "test")
+_FOR_CORPORA = (*_SPLITS, *(f"{split}_pairs" for split in _SPLITS), "split", "tag", "weight")
+_TYPED = "casctl.corpora"  # a key of the context's `meta`
+_Text = TypeVar("_Text")
 _Files = tuple[Path, Path]
 _Span = tuple[int, int]
 _Algorithm = Annotated[str, Option(metavar="bpe|unigram", help="How SentencePiece learns.")]
@@ -37,17 +42,8 @@ _HoldOut = Annotated[
 _TestSize = Annotated[float | None, Option(help="The same for a test set.")]
 
 
-def _two_files(parameter: typer.CallbackParam, files: _Files | None) -> _Files | None:
-    if files and any(str(file).startswith("--") for file in files):
-        raise UserError(
-            f"--{parameter.name} takes two files, the source and the target, with one sentence a line. "
-            f"For one file that holds both, use --{parameter.name}-pairs."
-        )
-    return files
-
-
 def _sides(text: str) -> Any:
-    return Option(metavar="SRC TGT", help=text, callback=_two_files)
+    return Option(metavar="SRC TGT", help=text)
 
 
 def _pair_file(text: str) -> Any:
@@ -58,39 +54,96 @@ def _side_column(side: str) -> Any:
     return Option(metavar="NAME|NUMBER", help=f"The {side}'s column in a table.", show_default="by its language")
 
 
-def _split_files(name: str, sides: _Files | None, pairs: Path | None) -> dict[str, SplitFiles]:
-    """The split called `name`, if it was given in either form."""
-    if sides and pairs:
-        raise UserError(f"Give either --{name} or --{name}-pairs, not both.")
-    files = sides or pairs
-    return {name: files} if files else {}
+def _named(entry: str, form: str) -> tuple[str, list[str]]:
+    """The name and the files of a --split, which has the `form` NAME=FILE or NAME=SRC,TGT."""
+    name, _, joined = entry.partition("=")
+    files = joined.split(",", form.count(","))
+    if not (name and all(files) and len(files) > form.count(",")):
+        example = "news.de,news.en" if "," in form else "news.txt"
+        raise UserError(f"--split {entry} is not of the form {form}, as in news={example}.")
+    return name, files
 
 
-def _named(entries: list[str] | None, taken: Container[str], form: str) -> dict[str, list[Path]]:
-    """The files of each --split, which has the `form` NAME=FILE or NAME=SRC,TGT."""
-    splits: dict[str, list[Path]] = {}
-    for entry in entries or ():
-        name, _, joined = entry.partition("=")
-        files = joined.split(",", form.count(","))
-        if not (name and all(files) and len(files) > form.count(",")):
-            example = "news.de,news.en" if "," in form else "news.txt"
-            raise UserError(f"--split {entry} is not of the form {form}, as in news={example}.")
-        if name in splits or name in taken:
+def _further_splits(entries: Iterable[tuple[str, _Text]]) -> dict[str, _Text]:
+    splits: dict[str, _Text] = {}
+    for name, text in entries:
+        if name in splits:
             raise UserError(f"There are two splits called '{name}'. Rename one.")
-        splits[name] = [Path(file).expanduser() for file in files]
+        splits[name] = text
     return splits
 
 
-@app.command(cls=usage.Command)
+class _CorporaCommand(usage.Command):
+    """A --tag or a --weight belongs to the files before it, so this keeps the options in the order of typing."""
+
+    repeatable = _SPLITS
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        as_lists = copy.copy(self)  # typer has no annotation for a list of pairs, and itself keeps only the last
+        as_lists.params = list(map(copy.copy, self.params))
+        for parameter in as_lists.params:
+            parameter.multiple = parameter.name in _FOR_CORPORA
+        values, _, order = as_lists.make_parser(ctx).parse_args(list(args))
+        for name in _SPLITS:
+            if any(file.startswith("--") for files in values.get(name, ()) for file in files):
+                raise UserError(
+                    f"--{name} takes two files, the source and the target, with one sentence a line. "
+                    f"For one file that holds both, use --{name}-pairs."
+                )
+        names = [parameter.name for parameter in order if parameter.name in _FOR_CORPORA]
+        ctx.meta[_TYPED] = [(name, values[name].pop(0)) for name in names]
+        return super().parse_args(ctx, args)
+
+
+def _corpora(context: typer.Context) -> dict[str, Any]:
+    """The keywords that give `preprocess` its parallel text."""
+    typed: list[tuple[str, dict[str, Any]]] = []  # the option, and the fields of its `Corpus`
+    for option, value in context.meta[_TYPED]:
+        if option not in ("tag", "weight"):
+            typed.append((option.removesuffix("_pairs"), {"text": value}))
+        elif not typed:
+            raise UserError(f"--{option} follows no files. Put it after its own, as in --train A B --{option} {value}.")
+        elif option in typed[-1][1]:
+            raise UserError(f"--{option} is given twice for one corpus. Put each just after its own files.")
+        else:
+            typed[-1][1][option] = int(value) if option == "weight" else value
+    further = []
+    for fields in (fields for option, fields in typed if option == "split"):
+        name, files = _named(fields["text"], "NAME=SRC,TGT")
+        further.append((name, Corpus(**fields | {"text": tuple(files)})))
+    usual = {name: [Corpus(**fields) for option, fields in typed if option == name] for name in _SPLITS}
+    return dict.fromkeys(_FOR_CORPORA) | usual | {"split": _further_splits(further)}
+
+
+def _preprocess(name: str, context: typer.Context, /, **changes: Any) -> None:
+    """Every option is the keyword of the same name."""
+    keywords = context.params | changes
+    as_json = keywords.pop("as_json")
+    if "split" not in changes and keywords.get("split"):
+        entries = (_named(entry, "NAME=FILE") for entry in keywords["split"])
+        keywords["split"] = _further_splits((split, file) for split, [file] in entries)
+    given: dict[str, Any] = {key: value for key, value in keywords.items() if value not in (None, (), [])}
+    data = preprocess(name, **given, progress=terminal.err)
+    print_data_summary(data.manifest, data.path, as_json)
+
+
+@app.command(cls=_CorporaCommand)
 def translation(
     context: typer.Context,
     out: Annotated[Path, Option(help="The new data folder.")],
-    train: Annotated[_Files | None, _sides("Training text, one sentence a line.")] = None,
-    valid: Annotated[_Files | None, _sides("Validation text; needed unless some is split off.")] = None,
-    test: Annotated[_Files | None, _sides("Test text.")] = None,
-    train_pairs: Annotated[Path | None, _pair_file("In place of --train: TSV, CSV, JSON lines or TMX.")] = None,
-    valid_pairs: Annotated[Path | None, _pair_file("The same in place of --valid.")] = None,
-    test_pairs: Annotated[Path | None, _pair_file("The same in place of --test.")] = None,
+    train: Annotated[_Files | None, _sides("Training text, one sentence a line. May be repeated.")] = None,
+    valid: Annotated[_Files | None, _sides("Validation text, likewise; needed unless some is split off.")] = None,
+    test: Annotated[_Files | None, _sides("Test text, likewise.")] = None,
+    train_pairs: Annotated[list[Path] | None, _pair_file("Like --train, from TSV, CSV, JSON lines or TMX.")] = None,
+    valid_pairs: Annotated[list[Path] | None, _pair_file("The same for --valid.")] = None,
+    test_pairs: Annotated[list[Path] | None, _pair_file("The same for --test.")] = None,
+    tag: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A token for each source of the files just before this.")
+    ] = None,
+    weight: Annotated[
+        list[int] | None,
+        Option(metavar="N", help="An epoch takes the files just before this N times.", show_default="1"),
+    ] = None,
     source_column: Annotated[str | None, _side_column("source")] = None,
     target_column: Annotated[str | None, _side_column("target")] = None,
     valid_size: _ValidSize = None,
@@ -132,44 +185,12 @@ def translation(
     as_json: options.Json = False,
 ) -> None:
     """Parallel text: learn subwords, filter the training pairs, and write what fairseq reads."""
-    if vocab_from and vocab_size:
-        raise UserError("--vocab-from fixes the vocabulary. Leave out --vocab-size.")
-    if protocol:
-        options.refuse_unused(
-            context, ("max_length", "max_ratio", "subword_algorithm"), "a protocol, which has its own"
-        )
-    if not (train or train_pairs):
-        raise UserError("There is no training text. Give --train SRC TGT, or --train-pairs FILE.")
-    splits = _split_files("train", train, train_pairs)
-    splits |= _split_files("valid", valid, valid_pairs)
-    splits |= _split_files("test", test, test_pairs)
-    splits |= {name: (source, target) for name, (source, target) in _named(split, splits, "NAME=SRC,TGT").items()}
-    settings = TranslationOptions(
-        vocab_size=vocab_size,
-        subword_algorithm=subword_algorithm,
-        subword_sample=subword_sample,
-        max_length=max_length,
-        max_ratio=max_ratio,
-        encoding=encoding,
-        seed=seed,
-        protocol=protocol,
-        train_size=train_size,
-        valid_size=valid_size,
-        test_size=test_size,
-        hold_out=hold_out,
-        source_column=source_column,
-        target_column=target_column,
-        bleu_tokenizer=bleu_tokenizer,
-        sentence_ends=sentence_ends,
-        lines=lines,
-    )
-    with terminal.status("Starting") as announce:
-        manifest = preprocess_translation(splits, out, settings, (source_lang, target_lang), vocab_from, announce)
-    print_data_summary(manifest, out, as_json)
+    _preprocess("translation", context, **_corpora(context))
 
 
 @app.command(cls=usage.Command)
 def lm(
+    context: typer.Context,
     train: Annotated[Path, Option(help="Training text.")],
     out: Annotated[Path, Option(help="The new data folder.")],
     valid: Annotated[Path | None, Option(help="Validation text; needed unless some is split off.")] = None,
@@ -215,31 +236,7 @@ def lm(
     as_json: options.Json = False,
 ) -> None:
     """Text for a language model: build a vocabulary, and write what fairseq reads."""
-    if vocab_from and (vocab_size or min_count > 1):
-        raise UserError("--vocab-from fixes the vocabulary. Leave out --vocab-size and --min-count.")
-    splits = {name: file for name, file in (("train", train), ("valid", valid), ("test", test)) if file}
-    splits |= {name: file for name, (file,) in _named(split, splits, "NAME=FILE").items()}
-    settings = LMOptions(
-        unit=unit,
-        vocab_size=vocab_size,
-        min_count=min_count,
-        subword_algorithm=subword_algorithm,
-        subword_sample=subword_sample,
-        max_length=max_length,
-        encoding=encoding,
-        seed=seed,
-        protocol=protocol,
-        valid_size=valid_size,
-        test_size=test_size,
-        hold_out=hold_out,
-        text_column=text_column,
-        lines=lines,
-        lowercase=lowercase,
-        split_punctuation=split_punctuation,
-    )
-    with terminal.status("Starting") as announce:
-        manifest = preprocess_lm(splits, out, settings, vocab_from, announce)
-    print_data_summary(manifest, out, as_json)
+    _preprocess("lm", context)
 
 
 @app.command(cls=usage.Command)
@@ -277,28 +274,7 @@ def classification(
     as_json: options.Json = False,
 ) -> None:
     """Labelled sentences or pairs: find the columns, build a vocabulary, and write what fairseq reads."""
-    if vocab_from:
-        fixed = ("tokenizer", "cased", "vocab_size", "min_count", "vectors")
-        options.refuse_unused(context, fixed, "a vocabulary that --vocab-from fixes")
-    files = {name: file for name, file in (("train", train), ("valid", valid), ("test", test)) if file}
-    files |= {name: file for name, (file,) in _named(split, files, "NAME=FILE").items()}
-    settings = ClassificationOptions(
-        text_columns=text_column or (),
-        label_column=label_column,
-        labels_as_classes=labels_as_classes,
-        binary=binary,
-        valid_size=valid_size,
-        test_size=test_size,
-        tokenizer=tokenizer,
-        cased=cased,
-        vocab_size=vocab_size,
-        min_count=min_count,
-        encoding=encoding,
-        seed=seed,
-    )
-    with terminal.status("Starting") as announce:
-        manifest = preprocess_classification(files, out, settings, vectors, vocab_from, announce)
-    print_data_summary(manifest, out, as_json)
+    _preprocess("classification", context)
 
 
 @app.command(cls=usage.Command)
@@ -323,22 +299,13 @@ def cfl(
     as_json: options.Json = False,
 ) -> None:
     """A context-free task of the stack attention paper, or your own grammar: sample strings for a language model."""
-    settings = CFLOptions(
-        train_size=train_size,
-        valid_size=valid_size,
-        test_size=test_size,
-        lengths=lengths if options.was_given(context, "lengths") else None,
-        test_lengths=test_lengths if options.was_given(context, "test_lengths") else None,
-        seed=seed,
-        encoding=encoding,
-    )
-    with terminal.status("Starting") as announce:
-        manifest = preprocess_cfl(task, out, settings, announce)
-    print_data_summary(manifest, out, as_json)
+    unsaid = [name for name in ("lengths", "test_lengths") if not options.was_given(context, name)]
+    _preprocess("cfl", context, task=None, grammar=task, **dict.fromkeys(unsaid))
 
 
 @app.command(cls=usage.Command)
 def reverse_copy(
+    context: typer.Context,
     out: Annotated[Path, Option(help="The new data folder.")],
     length: Annotated[
         int, Option(min=1, help="Tokens in a line; the paper has 50 to 200.")
@@ -353,14 +320,4 @@ def reverse_copy(
     as_json: options.Json = False,
 ) -> None:
     """The Mogrifier paper's memory test: random tokens, to be given back in reverse."""
-    settings = ReverseCopyOptions(
-        length=length,
-        vocab_size=vocab_size,
-        train_size=train_size,
-        valid_size=valid_size,
-        test_size=test_size,
-        seed=seed,
-    )
-    with terminal.status("Sampling"):
-        manifest = preprocess_reverse_copy(out, settings)
-    print_data_summary(manifest, out, as_json)
+    _preprocess("reverse-copy", context)

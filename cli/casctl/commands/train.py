@@ -6,42 +6,28 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from cas_lstm_plugins.families import family_of
-from cas_lstm_plugins.storage.manifest import DataManifest, read_manifest
-from cas_lstm_plugins.training import launch
-from cas_lstm_plugins.training.config import TrainConfig
-from cas_lstm_plugins.training.layout import Machines
-from cas_lstm_plugins.training.plan import Plan, plan_training
-from cas_lstm_plugins.training.settings import check_given_once
-from cas_lstm_plugins.training.validations import warn_about_best
+from cas_lstm_plugins import api
+from cas_lstm_plugins.inference.metrics import METRICS
 from casctl.commands import options
 from casctl.display import terminal
-from casctl.display.training import TrainingDisplay
 
 _MACHINES = "Several machines"
+_IN_JSON = ("updates", "epochs", "minutes", "metric", "best", "stopped_by")
 
 
-def _print_outcome(plan: Plan, outcome: launch.Outcome, as_json: bool) -> None:
-    if not outcome.trained:
-        terminal.note(f"Nothing to do: the run has reached {outcome.limit}. Raise that to train further.")
-    elif outcome.signal:
-        terminal.note("Interrupted. Run the same command to resume.")
-    elif outcome.limit:
-        terminal.note(f"Stopped by {outcome.limit}.")
-    saved = outcome.saved
-    if saved is None:
+def _print_run(run: api.Trained, as_json: bool) -> None:
+    if not run.updates:  # nothing is saved yet, or another machine has it
         return
-    metric = plan.args.best_checkpoint_metric
     if as_json:
-        progress = {"updates": saved.updates, "epochs": saved.epochs, "minutes": saved.minutes}
-        terminal.print_json({**progress, "metric": metric, "best": saved.best, "stopped_by": outcome.limit})
+        terminal.print_json({name: getattr(run, name) for name in _IN_JSON})
         return
-    unit = "%" if metric == "accuracy" else ""
-    best = "" if saved.best is None else f"; best validation {metric} {saved.best:g}{unit}"
-    print(f"{plan.config.out}: {saved.updates:,} updates in {saved.minutes:.1f} minutes{best}.")
+    unit = METRICS[run.metric].unit if run.metric in METRICS else ""
+    best = "" if run.best is None else f"; best validation {run.metric} {run.best:g}{unit}"
+    print(f"{run.path}: {run.updates:,} updates in {run.minutes:.1f} minutes{best}.")
 
 
 def train(
+    context: typer.Context,
     data: options.Data,
     arch: options.Arch,
     out: Annotated[Path, Option(help="The run's folder. An existing run is resumed.")],
@@ -72,35 +58,13 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train a model, or resume a run. Ctrl-C saves and stops."""
-    config = TrainConfig(
-        data=data,
-        arch=arch,
-        out=out,
-        seed=seed,
-        max_updates=max_updates,
-        max_epochs=max_epochs,
-        max_minutes=max_minutes,
-        patience=patience,
-        select_by=select_by,
-        init_from=init_from,
-        global_batch=global_batch,
-        precision=precision,
-        fairseq_flags=fairseq_flags or (),
-        machines=Machines(
-            processes=processes, nnodes=nnodes, node_rank=node_rank, rdzv_endpoint=rdzv_endpoint, rdzv_id=rdzv_id
-        ),
-    )
-    check_given_once(config)
-    with terminal.status("Checking"):
-        plan = plan_training(config)
-    family_of(plan.manifest).warn_of_unknown_text(read_manifest(data, DataManifest))
+    keywords = {name: value for name, value in context.params.items() if name != "as_json"}
+    try:
+        run = api.train(**keywords, progress=terminal.err)
+    except api.TrainingInterrupted as interruption:
+        _print_run(interruption.run, as_json)
+        raise typer.Exit(128 + interruption.signal) from None
     if dry_run:
-        print(plan.command)
-        return
-    with TrainingDisplay(plan) as display:
-        outcome = launch.train(plan, display.show)
-    if outcome.trained and outcome.saved:
-        warn_about_best(plan)
-    _print_outcome(plan, outcome, as_json)
-    if outcome.signal:
-        raise typer.Exit(128 + outcome.signal)
+        print(run.command)
+    else:
+        _print_run(run, as_json)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Context, Option
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families import TRANSLATION
+from cas_lstm_plugins.families import TRANSLATION, Runtime
 from cas_lstm_plugins.families.loading import open_ensemble
+from cas_lstm_plugins.families.translation.info import TranslationInfo, choose_tag
 from cas_lstm_plugins.inference.decoding import Decoding, search_options
 from cas_lstm_plugins.records import json_text
 from cas_lstm_plugins.text.files.reading import STDIN
@@ -19,7 +20,7 @@ from casctl.display import terminal
 
 if TYPE_CHECKING:
     from cas_lstm_plugins.families.translation.alignment import Alignment
-    from cas_lstm_plugins.families.translation.translator import Translation
+    from cas_lstm_plugins.families.translation.translator import Translation, Translator
 
 _SAMPLING = "Sampling"
 _ALIGNMENTS = "Word alignments"
@@ -58,6 +59,12 @@ def _reference_rows(alignments: Iterable["Alignment"], as_json: bool) -> Iterato
         yield json_text(keys) if as_json else str(alignment)
 
 
+def _load(models: Sequence[Path], checkpoint: str, runtime: Runtime, tag: str | None) -> "Translator":
+    folders = open_ensemble(models, checkpoint, TRANSLATION)
+    choose_tag(folders[0].manifest.info(TranslationInfo).tags, tag)  # to refuse it before any weights are read
+    return TRANSLATION.load(folders, runtime).tagged(tag)
+
+
 def translate(
     context: Context,
     models: options.Models,
@@ -65,6 +72,9 @@ def translate(
         Path, Option("--input", "-i", help="Plain text, Markdown, SRT or WebVTT.", show_default="standard input")
     ] = STDIN,
     output: options.Output = None,
+    tag: Annotated[
+        str | None, Option(metavar="NAME", help="One of the tags of the training text, to put before each sentence.")
+    ] = None,
     beam: options.Beam = None,
     length_penalty: options.LengthPenalty = Decoding.length_penalty,
     nbest: Annotated[
@@ -116,6 +126,7 @@ def translate(
     length_limit: options.LengthLimit = None,
     checkpoint: options.Checkpoint = "best",
     device: options.Device = "auto",
+    precision: options.ModelPrecision = "fp32",
     text_column: options.TextColumn = None,
     reference_column: options.ReferenceColumn = None,
     lines: options.Lines = False,
@@ -139,6 +150,7 @@ def translate(
         temperature=temperature,
         seed=seed,
     )
+    runtime = Runtime(device, length_limit, precision)
     layout = TextLayout(text_column, lines or markdown, reference_column)
     reference = options.reference_file(reference, reference_column, source)
     if not alignments:
@@ -147,7 +159,7 @@ def translate(
         options.refuse_unused(context, _ONLY_FOR_TRANSLATING, "aligning given translations")
         with terminal.results(output, source, reference) as file:
             pairs = checked_pairs(source, reference, encoding, layout)
-            translator = TRANSLATION.load(open_ensemble(models, checkpoint, TRANSLATION), device, length_limit)
+            translator = _load(models, checkpoint, runtime, tag)
             rows = _reference_rows(translator.align_pairs(pairs, decoding, align_characters), as_json)
             file.writelines(f"{row}\n" for row in rows)
         return
@@ -162,7 +174,7 @@ def translate(
         terminal.results(output, source) as file,
         terminal.status("Loading", show=output is not None and source != STDIN) as announce,
     ):
-        translator = TRANSLATION.load(open_ensemble(models, checkpoint, TRANSLATION), device, length_limit)
+        translator = _load(models, checkpoint, runtime, tag)
         translated = translator.translate_blocks(
             blocks, n, decoding, sampling, aligned=alignments, characters=align_characters
         )

@@ -12,16 +12,34 @@ def _row(name: str, split: SplitStats) -> list[str]:
     return [name, f"{split.read:,}", f"{split.kept:,}", *by_side]
 
 
+def _parts(manifest: DataManifest, split: str) -> dict[str, SplitStats]:
+    """The counts of a split's corpora by their names in the summary, or of the split if it has just one."""
+    corpora = (manifest.corpora or {}).get(split, [])
+    if len(corpora) < 2:
+        return {split: manifest.splits[split]}
+    return {f"{split} {number}": corpus.counts for number, corpus in enumerate(corpora, 1)}
+
+
+def _print_corpora(manifest: DataManifest) -> None:
+    for split, corpora in (manifest.corpora or {}).items():
+        epoch = sum(corpus.weight * corpus.counts.kept for corpus in corpora)
+        for name, corpus in zip(_parts(manifest, split), corpora, strict=True):
+            tag = f"tag {corpus.tag}" if corpus.tag else "no tag"
+            share = f", weight {corpus.weight}, {corpus.weight * corpus.counts.kept / epoch:.0%} of an epoch's pairs"
+            print(f"{name}: {corpus.files}, {tag}{share if split == 'train' else ''}.")
+
+
 def print_data_summary(manifest: DataManifest, out: Path, as_json: bool) -> None:
     family = family_of(manifest)
-    family.warn_of_unknown_text(manifest)
     if as_json:
         terminal.print_json(manifest.to_json())
         return
     header = ["Split", f"{family.row_name.title()}s read", "Kept", f"{manifest.unit.title()}s", "Longest", "Unknown"]
-    terminal.print_table(header, [_row(name, split) for name, split in manifest.splits.items()])
+    by_split = [{name: total} | _parts(manifest, name) for name, total in manifest.splits.items()]
+    terminal.print_table(header, [_row(name, counts) for rows in by_split for name, counts in rows.items()])
+    _print_corpora(manifest)
     reasons = family.drop_reasons(manifest)
-    for name, split in manifest.splits.items():
+    for name, split in (part for own in manifest.splits for part in _parts(manifest, own).items()):
         for reason, dropped in split.dropped.items():
             lines = ", ".join(map(str, dropped["first_lines"]))
             if dropped["lines"] > len(dropped["first_lines"]):

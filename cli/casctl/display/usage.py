@@ -1,6 +1,7 @@
 """Typer's commands, with a tidier --help, and with no option silently dropped for being given twice."""
 
 from collections import Counter
+from collections.abc import Container
 from typing import Any
 
 from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
@@ -22,6 +23,8 @@ class Group(TyperGroup):
 
 
 class Command(TyperCommand):
+    repeatable: Container[str | None] = ()  # options of which the command itself collects every value
+
     def get_params(self, ctx: Any) -> list[Any]:
         return _bare_flags(super().get_params(ctx))
 
@@ -29,7 +32,8 @@ class Command(TyperCommand):
         """Typer would keep only the last value of an option that is not a list."""
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option, times in Counter(given).items():
-            if times > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
+            is_single = isinstance(option, TyperOption) and not (option.multiple or option.is_flag)
+            if times > 1 and is_single and option.name not in self.repeatable:
                 raise UserError(f"{option.opts[0]} is given {times} times, and only one can be used. Give it once.")
         return super().parse_args(ctx, args)
 
