@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,8 +21,10 @@ _MOST_BATCHES_AT_ONCE = 8  # more would wait for each other's Python
 
 def padded(rows: Sequence[Sequence[int]], device: torch.device) -> Tensor:
     """[rows, longest], padded on the right."""
-    width = max(map(len, rows))
-    return torch.tensor([[*row, *[PAD] * (width - len(row))] for row in rows], device=device)
+    table = np.full((len(rows), max(map(len, rows))), PAD)
+    for line, row in zip(table, rows, strict=True):
+        line[: len(row)] = row
+    return torch.from_numpy(table).to(device)
 
 
 def mean_log_probs(by_model: Sequence[Tensor]) -> Tensor:

@@ -7,11 +7,30 @@ Shapes: N rows, V symbols, and B sentences with K hypotheses each.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from cas_lstm_plugins.ops.jit.compiling import Array, helper, kernel
 from cas_lstm_plugins.ops.jit.floats import LANES, any_above, exp, fold, greatest, load, maximum, spread, store, total
+
+_STRETCH = 4 * LANES  # long loops take four vectors at a time, so that no sum waits for the one before
+
+
+@helper
+def _load_stretch(array: Array, row: int, start: int) -> tuple[Any, Any, Any, Any]:
+    return (
+        load(array, row, start, LANES, 0),
+        load(array, row, start + LANES, LANES, 0),
+        load(array, row, start + 2 * LANES, LANES, 0),
+        load(array, row, start + 3 * LANES, LANES, 0),
+    )
+
+
+@helper
+def _stretch_maximum(array: Array, row: int, start: int) -> Any:
+    a, b, c, d = _load_stretch(array, row, start)
+    return maximum(maximum(a, b), maximum(c, d))
 
 
 @kernel
@@ -57,6 +76,7 @@ def attend(
     width = out.shape[1]
     keys = memory.shape[1] - 2 * width
     values = keys + width
+    unrolled = width - width % _STRETCH
     period = 1
     while period < heads:
         period *= 2
@@ -69,7 +89,11 @@ def attend(
             place = places[group, t]
             scores = spread(-np.inf if place < 0 else 0)
             if place >= 0:
-                for k in range(0, width, LANES):
+                for k in range(0, unrolled, _STRETCH):
+                    q0, q1, q2, q3 = _load_stretch(queries, n, k)
+                    k0, k1, k2, k3 = _load_stretch(memory, place, keys + k)
+                    scores += (q0 * k0 + q1 * k1) + (q2 * k2 + q3 * k3)
+                for k in range(unrolled, width, LANES):
                     scores += load(queries, n, k, width - k, 0) * load(memory, place, keys + k, width - k, 0)
             scores = fold(scores, period)
             store(shares, t, 0, LANES, scores)
@@ -80,7 +104,19 @@ def attend(
             store(shares, t, 0, LANES, share)
             sums += share
         factor = 1 / sums
-        for k in range(0, width, LANES):
+        for k in range(0, unrolled, _STRETCH):
+            r0 = r1 = r2 = r3 = spread(0)
+            for t in range(length):
+                place = places[group, t]
+                if place >= 0:
+                    share = load(shares, t, 0, LANES, 0)
+                    v0, v1, v2, v3 = _load_stretch(memory, place, values + k)
+                    r0, r1, r2, r3 = r0 + share * v0, r1 + share * v1, r2 + share * v2, r3 + share * v3
+            store(out, n, k, LANES, r0 * factor)
+            store(out, n, k + LANES, LANES, r1 * factor)
+            store(out, n, k + 2 * LANES, LANES, r2 * factor)
+            store(out, n, k + 3 * LANES, LANES, r3 * factor)
+        for k in range(unrolled, width, LANES):
             reading = spread(0)
             for t in range(length):
                 place = places[group, t]
@@ -95,11 +131,13 @@ def attend(
 @helper
 def _row_maximum(logits: Array, n: int) -> float:
     symbols = logits.shape[1]
-    even = odd = spread(-np.inf)  # two, so that neither waits for the other
-    for k in range(0, symbols, 2 * LANES):
-        even = maximum(load(logits, n, k, symbols - k, -np.inf), even)
-        odd = maximum(load(logits, n, k + LANES, symbols - k - LANES, -np.inf), odd)
-    return greatest(maximum(even, odd))
+    unrolled = symbols - symbols % _STRETCH
+    highest = spread(-np.inf)
+    for k in range(0, unrolled, _STRETCH):
+        highest = maximum(_stretch_maximum(logits, n, k), highest)
+    for k in range(unrolled, symbols, LANES):
+        highest = maximum(load(logits, n, k, symbols - k, -np.inf), highest)
+    return greatest(highest)
 
 
 @kernel
@@ -136,10 +174,10 @@ def best_sums(logits: Array, offsets: Array, count: int) -> tuple[Array, Array]:
         for h in range(hypotheses):
             n = b * hypotheses + h
             offset = offsets[b, h]
-            for k in range(0, symbols, LANES):
-                if not any_above(load(logits, n, k, symbols - k, -np.inf) + offset, least):
+            for k in range(0, symbols, _STRETCH):
+                if k + _STRETCH <= symbols and not any_above(_stretch_maximum(logits, n, k) + offset, least):
                     continue
-                for symbol in range(k, min(k + LANES, symbols)):
+                for symbol in range(k, min(k + _STRETCH, symbols)):
                     value = logits[n, symbol] + offset
                     if value <= least or logits[n, symbol] == -np.inf:
                         continue
