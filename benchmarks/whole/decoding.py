@@ -60,7 +60,7 @@ def _fill_spec(spec: Any, layers: Any) -> None:
     """Give CTranslate2's description of an encoder or a decoder the weights of ours."""
     import torch
 
-    from cas_lstm_plugins.models.stack_transformer import sinusoids
+    from cas_lstm_plugins.models.transformer_layers import sinusoids
 
     def linear(theirs: Any, *ours: Any) -> None:
         theirs.weight = torch.cat([layer.weight for layer in ours]).numpy(force=True)

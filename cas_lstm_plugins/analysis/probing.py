@@ -21,7 +21,8 @@ from cas_lstm_plugins.models.classifier import SentenceEncoder
 from cas_lstm_plugins.models.mogrifier import MogrifierDecoder
 from cas_lstm_plugins.models.padded_rnn import reading_order
 from cas_lstm_plugins.models.stack_rnn import StackRNNDecoder
-from cas_lstm_plugins.models.stack_transformer import StackSelfAttention, TransformerDecoder, TransformerEncoder
+from cas_lstm_plugins.models.stack_transformer import TransformerDecoder, TransformerEncoder
+from cas_lstm_plugins.models.transformer_layers import StackSelfAttention
 from cas_lstm_plugins.nn.multilayer_rnn import MultilayerRNN
 from cas_lstm_plugins.ops import recurrent
 from cas_lstm_plugins.ops.recurrent import LayerWeights, State, reference

@@ -65,7 +65,6 @@ class _Batch:
         self._limits = np.array(limits)
         self._shortest_limit = min(limits)
         self._may_be_empty = source is None  # a translation says something
-        self._not_text = torch.tensor([BOS, PAD, UNK], device=device)
         self._outputs = [model.stepper.logits for model in models]
         self._states = [model.stepper.start(len(limits), model.encode(source)) for model in models]
 
@@ -86,15 +85,20 @@ class _Batch:
             logits = mean_log_probs([own.log_softmax(1) for own in by_model])
             log_totals = np.zeros(len(logits), np.float32)
 
-        logits.index_fill_(1, self._not_text, -torch.inf)
-        by_sentence = logits.view(len(self.sentences), -1, logits.size(1))
-        if self.steps == 0 and not self._may_be_empty:
-            by_sentence[self._on_device(self._limits > 0), :, EOS] = -torch.inf
-        if self.steps >= self._shortest_limit:
-            for place in np.flatnonzero(self._limits == self.steps).tolist():
-                by_sentence[place, :, :EOS] = by_sentence[place, :, EOS + 1 :] = -torch.inf
+        self._rule_out(logits.numpy() if logits.is_cpu else logits)  # NumPy's indexing costs far less
         self.steps += 1
         return logits, log_totals
+
+    def _rule_out(self, logits: Tensor | Array) -> None:
+        for symbol in (BOS, PAD, UNK):
+            logits[:, symbol] = -np.inf
+        if self.steps == 0 and not self._may_be_empty:
+            logits[np.flatnonzero(self._limits).tolist(), EOS] = -np.inf
+        if self.steps >= self._shortest_limit:
+            width = len(logits) // len(self._limits)
+            for place in np.flatnonzero(self._limits == self.steps).tolist():
+                own = logits[place * width : (place + 1) * width]
+                own[:, :EOS] = own[:, EOS + 1 :] = -np.inf
 
     def has_room(self) -> Array:
         """For each sentence, whether the last step could do more than end it."""

@@ -1,4 +1,4 @@
-"""The transformer's inference on a CPU, as a few kernel calls for each layer. `stack_transformer.py` is its reference.
+"""The transformer's inference on a CPU, as a few kernel calls for each layer. `transformer_layers.py` is its reference.
 
 Tokens are the rows of NumPy arrays, with no padding. Keys and values stay where they were first written: a table of
 *places* says which of them each hypothesis reads, and a beam reorders only that table.
@@ -14,14 +14,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cas_lstm_plugins.models.base import DecoderState, Encoded
-from cas_lstm_plugins.models.stack_transformer import (
+from cas_lstm_plugins.models.base import Decoder, DecoderState, Encoded
+from cas_lstm_plugins.models.transformer_layers import (
     Layer,
     SelfAttention,
     SourceAttention,
     StackSelfAttention,
-    TransformerDecoder,
-    TransformerEncoder,
+    TransformerLayers,
     sinusoids,
 )
 from cas_lstm_plugins.ops import decoding
@@ -166,11 +165,11 @@ class _Source:
 
 
 class _Layers:
-    def __init__(self, layers: TransformerEncoder | TransformerDecoder) -> None:
+    def __init__(self, layers: TransformerLayers) -> None:
         self.layers = [_Layer(layer) for layer in layers.each_layer()]
         self._embeddings = layers.embed_tokens.weight.detach().numpy()
         self._norm = _Norm(layers.layer_norm)
-        self._is_decoder = isinstance(layers, TransformerDecoder)
+        self._is_decoder = isinstance(layers, Decoder)
 
     def run(self, tokens: Array, positions: Array, attend_to_own: _Sublayer, source: _Source | None) -> Array:
         """Tokens and their positions [N] -> [N, d]."""

@@ -64,4 +64,6 @@ class Softmaxes(nn.Module):
     def stepper(self, rows: int, temperature: Tensor | float = 1.0) -> Callable[[Tensor], Tensor]:
         """`forward` for about `rows` rows at a time, with the embedding packed once. Use it under `torch.no_grad()`."""
         output = stepwise_linear(self.weight, self.bias * temperature + self.excluded, steps=1, rows=rows * self.parts)
+        if self.projection is None and not self.training:
+            return lambda y: output(y.to(self.weight.dtype) * temperature)
         return lambda y: self._mix(y, lambda v: output(v.flatten(0, -2) * temperature).view(*v.shape[:-1], -1))

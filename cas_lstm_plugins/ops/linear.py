@@ -106,8 +106,9 @@ class PackedLinear:
 
     def __call__(self, x: Tensor) -> Tensor:
         """x [..., in] -> [..., out]."""
-        out = self.multiply(np.ascontiguousarray(x.numpy(force=True)).reshape(-1, x.size(-1)))
-        return torch.from_numpy(out.reshape(*x.shape[:-1], self._outputs))
+        rows = np.ascontiguousarray((x.detach() if x.requires_grad else x).numpy())
+        out = self.multiply(rows.reshape(-1, rows.shape[-1]))
+        return torch.from_numpy(out.reshape(*rows.shape[:-1], self._outputs))
 
 
 def _int8_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

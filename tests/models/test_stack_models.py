@@ -9,7 +9,7 @@ from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_REGISTRY
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.corpora.grammars.cfl import find_language
-from cas_lstm_plugins.models import stack_transformer
+from cas_lstm_plugins.models import transformer_layers
 from cas_lstm_plugins.models.streaming import Memory
 from cas_lstm_plugins.nn import StackAttention
 from cas_lstm_plugins.ops import nondeterministic_stack, superposition_stack
@@ -235,11 +235,13 @@ def test_attention_in_blocks_equals_attention_at_once(build, dropout, monkeypatc
         return logits, *torch.autograd.grad(logits.sin().sum(), list(model.parameters()))
 
     at_once = run()
-    monkeypatch.setattr(stack_transformer, "_MOST_QUERIES_AT_ONCE", 5)
-    monkeypatch.setattr(stack_transformer, "_BLOCK", 4)
+    monkeypatch.setattr(transformer_layers, "_MOST_QUERIES_AT_ONCE", 5)
+    monkeypatch.setattr(transformer_layers, "_BLOCK", 4)
     if dropout:  # the masks differ, so compare with blocks that keep theirs for the backward pass
         with monkeypatch.context() as patch, torch.random.fork_rng():
-            patch.setattr(stack_transformer, "checkpoint", lambda attend, *arguments, use_reentrant: attend(*arguments))
+            patch.setattr(
+                transformer_layers, "checkpoint", lambda attend, *arguments, use_reentrant: attend(*arguments)
+            )
             at_once = run()
     torch.testing.assert_close(run(), at_once)
 
@@ -290,7 +292,7 @@ def test_without_a_stack_it_is_fairseqs_transformer(build, left, training, monke
             dropped_from.append(x)
         return x
 
-    monkeypatch.setattr(stack_transformer, "dropout", drop_nothing)
+    monkeypatch.setattr(transformer_layers, "dropout", drop_nothing)
     features, attention = ours.train(training).decoder.attend(target, ours.encoder(source))
     expected_logits, extra = theirs(source, None, target)
     real = target != PAD

@@ -49,6 +49,11 @@ def test_training_text_comes_back_exactly_and_special_symbols_are_text(model):
     assert min(map(min, encoded)) >= SPECIALS
 
 
+def test_a_line_has_the_same_pieces_word_by_word(model):
+    lines = [*TEXT, *ODD, "", "der Ж Hund 12,50\u00a0€"] * 2
+    assert list(map(model.encode_by_word, lines)) == model.encode(lines)
+
+
 def test_unseen_characters_are_spelt_in_bytes(model):
     line = "der Ж Hund 𠮷 កា"
     [pieces] = model.encode([line])

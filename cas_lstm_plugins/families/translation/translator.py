@@ -427,9 +427,10 @@ class Translator(LoadedModel):
         return parts
 
     def _candidates(self, hypotheses: list[Hypothesis]) -> list[_Candidate]:
-        texts = [self._subwords.decode(hypothesis.tokens) for hypothesis in hypotheses]
         candidates = []
-        for hypothesis, text, usual in zip(hypotheses, texts, self._subwords.encode(texts), strict=True):
+        for hypothesis in hypotheses:
+            text = self._subwords.decode(hypothesis.tokens)
+            usual = self._subwords.encode_by_word(text)
             can_be_scored = len(usual) <= self._ensemble.max_tokens
             tokens = usual if can_be_scored else hypothesis.tokens
             candidates.append(

@@ -29,6 +29,7 @@ BYTE_VALUES = {piece: value for value, piece in enumerate(BYTE_PIECES)}
 _TAG = re.compile(r"<tag:(\S+)>")
 _MAX_PIECES = 10_000_000  # SentencePiece counts in 32 bits
 _MAX_SAMPLE_LINE_BYTES = 4192  # SentencePiece skips longer lines
+_MOST_KNOWN_WORDS = 20_000
 _PROTECTED_MERGES = 1000  # byte pieces never take the place of the first this many longer subwords
 _SPACES = re.compile(rf"(?:[^\S{NO_BREAK_SPACES}]|\x00)+")
 # The two block characters are SentencePiece's markers for a word's start and for the unknown symbol.
@@ -182,6 +183,10 @@ class Subwords:
         self.tags = tags_among(self.pieces)
         self.has_bytes = bool(self.byte_numbers)
         self._characters = {piece for piece in self.pieces if len(piece) == 1} | {" "}
+        self._known_words: dict[str, list[int]] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Subwords, (self.serialized,)  # without the words that it has met
 
     @classmethod
     def load(cls, folder: Path) -> "Subwords":
@@ -244,6 +249,18 @@ class Subwords:
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         """The piece numbers of each tidy line, with no end-of-sentence."""
         return self._model.encode(list(lines), num_threads=1 if len(lines) < 1000 else -1)
+
+    def encode_by_word(self, line: str) -> list[int]:
+        """`encode` for one tidy line, several times as fast where words recur. No piece reaches across a space."""
+        if len(self._known_words) > _MOST_KNOWN_WORDS:
+            self._known_words = {}
+        known = self._known_words
+        numbers: list[int] = []
+        for word in line.split(" "):
+            if word not in known:
+                known[word] = self._model.encode(word)
+            numbers += known[word]
+        return numbers
 
     def decode(self, numbers: Iterable[int]) -> str:
         """The tidy line that these pieces spell."""
