@@ -101,6 +101,8 @@ def _option(name: str, value: object, annotation: Any) -> object:
     container, arguments = typing.get_origin(kind), typing.get_args(kind)
     if is_union and value is None:
         return None
+    if is_union and len(set(typing.get_args(annotation)) - {type(None)}) > 1:  # such as text, which its reader checks
+        return value
     if kind is Path:
         return as_path(value, name)
     if container in (Sequence, list, tuple):

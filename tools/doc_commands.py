@@ -25,7 +25,7 @@ PAGES_AT_ONCE = 2
 MAKING_SHARED = threading.Lock()
 
 # What the manual speaks of as the reader's own: NAME.de, NAME.en and NAME.txt with so many lines, and reviews.csv.
-FILES = {"train": 100, "valid": 4, "test": 4, "new": 20, "new-valid": 4, "news": 3, "big": 4}
+FILES = {"train": 100, "valid": 4, "test": 4, "new": 20, "new-valid": 4, "news": 3, "big": 4, "mono": 20}
 FILES |= dict.fromkeys(("other", "lines", "story", "prompts"), 2)
 
 # Folders that any page may take for granted, and the commands that make them once for all pages.
@@ -86,6 +86,7 @@ def page_programs(page):
     rules = PARSED_ONLY if page.name in TOO_LONG else SHORTER
     programs = [shell_program(block, rules) for language, block in blocks if language == "sh"]
     code = "\n".join(block for language, block in blocks if language == "python")
+    code = re.sub(r"\bmax_(minutes|updates|epochs)=\d+", "max_updates=2", code)
     return [*programs, ["run-python", code]] if code else programs
 
 
@@ -96,7 +97,7 @@ def taken_for_granted(programs):
     script = "\n".join(command for command in commands if "--help" not in command) + "\n" + code
     script = re.sub(r"#.*", "", script)
     for name in SHARED:
-        first_use = re.search(rf'(rm -rf)?[ "]{name}(?=[ /";]|$)', script, re.MULTILINE)
+        first_use = re.search(rf'(rm -rf|out=)?[ "]{name}(?=[ /";]|$)', script, re.MULTILINE)
         if first_use and not first_use[1]:
             yield name
 

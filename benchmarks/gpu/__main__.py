@@ -20,7 +20,7 @@ from benchmarks.gpu.jobs import Job, Outcome, run_jobs
 from benchmarks.timing import machine
 from cas_lstm_plugins import devices
 from cas_lstm_plugins.environment import versions
-from cas_lstm_plugins.training.precision import AUTO
+from cas_lstm_plugins.training.config import AUTO
 
 PARTS = ("operators", "models", "speed")
 _SHARE_FOR_CORRECTNESS = 0.6  # of the time, if speed is to be measured after it

@@ -25,10 +25,9 @@ from cas_lstm_plugins.storage.manifest import (
 )
 from cas_lstm_plugins.storage.sweep_folder import MOST_SEEDS, MOST_TRIALS, chosen_trial, seed_names, trial_names
 from cas_lstm_plugins.training import flags
-from cas_lstm_plugins.training.config import TrainConfig
+from cas_lstm_plugins.training.config import TrainConfig, resolve_auto
 from cas_lstm_plugins.training.events import DivergenceError
 from cas_lstm_plugins.training.plan import Plan
-from cas_lstm_plugins.training.precision import resolve_auto
 from cas_lstm_plugins.training.settings import check_given_once
 
 _Runs = dict[str, TrainConfig]  # by name, as in "lstm/seed-1"

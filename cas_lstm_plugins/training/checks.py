@@ -1,7 +1,9 @@
 """What can be known to be wrong before the first update."""
 
 import argparse
-from collections.abc import Sequence
+import re
+import shlex
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 
 from cas_lstm_plugins import devices
@@ -12,6 +14,7 @@ from cas_lstm_plugins.families import Family
 from cas_lstm_plugins.inference.building import model_config
 from cas_lstm_plugins.inference.metrics import METRICS
 from cas_lstm_plugins.storage.manifest import DataManifest
+from cas_lstm_plugins.training import flags
 from cas_lstm_plugins.training.flags import Flags
 
 _RESERVED = {
@@ -36,6 +39,25 @@ _RESERVED = {
 }
 RESERVED_FLAGS = frozenset().union(*_RESERVED)
 _POSITIVE = ("lr", "update_freq", "batch_size", "log_interval", "save_interval", "validate_interval")
+_FLAG = re.compile(r"--[a-z][a-z0-9-]*")
+_NOT_A_VALUE = re.compile(r"-(?![\d.])")  # argparse would take it for another flag
+
+# The flags that take free text and are plain settings all the same, with the form of that text.
+_NUMBERS = r"[-+\d.eE,:'\"()\[\]{}\s]*|True|False"
+_NAMES = r"[\w@#,+ -]*"
+_FORMS = {
+    **dict.fromkeys(["--lr", "--update-freq", "--max-tokens-valid", "--batch-size-valid"], _NUMBERS),
+    **dict.fromkeys(["--adam-betas", "--adamax-betas", "--lamb-betas", "--adafactor-eps"], _NUMBERS),
+    **dict.fromkeys(["--total-num-update", "--phase-ratio", "--epoch2lr", "--update2lr"], _NUMBERS),
+    "--update-epoch-batch-itr": _NUMBERS,
+    **dict.fromkeys(["--train-subset", "--valid-subset", "--gen-subset", "--shorten-data-split-list"], _NAMES),
+    **dict.fromkeys(["--eval-bleu-detok", "--eval-bleu-remove-bpe", "--eval-bleu-tokenizer"], _NAMES),
+    **dict.fromkeys(["--best-checkpoint-metric", "--distributed-backend"], _NAMES),
+    **dict.fromkeys(["--eval-bleu-args", "--eval-bleu-detok-args"], r"[^/\\]*"),  # JSON
+    "--task": r"cas_\w+|translation|language_modeling",  # other tasks read files that name further files
+}
+# These take no free text, and still reach outside the run.
+_OUTWARD = {"--azureml-logging", "--use-plasma-view", "--bpe", "--help"}
 
 
 def check_flags(flags: Flags) -> None:
@@ -141,3 +163,36 @@ def _too_long(split: str, length: int, option: str, limit: int) -> UserError:
         f"The '{split}' split has a sentence of {length} tokens, above {flag_name(option)} {limit}. "
         f"Add `-- {flag_name(option)} {length}`, or preprocess {otherwise}.{hint}"
     )
+
+
+# The flags that a run remembers. A run may come from anyone, and fairseq has flags that import a folder, write to a
+# path or `eval` their value. So one counts only if it is known to be a plain setting. Others are typed at each start.
+
+
+def _refusal(run: Path, name: str, values: list[str], remedy: str) -> UserError:
+    flag = shlex.join([name, *values])
+    return UserError(f"{run} remembers the flag {flag:.200}, which is not taken from a stored folder. {remedy}")
+
+
+def _type_it_again(run: Path, name: str, values: list[str]) -> UserError:
+    return _refusal(run, name, values, "If it is your own, give it again after `--`.")
+
+
+def check_before_parsing(run: Path, remembered: Flags) -> None:
+    """Refuse what would be unsafe even to show to fairseq's parser, which imports a --user-dir."""
+    for name, values in remembered.items():
+        if not _FLAG.fullmatch(name) or name in RESERVED_FLAGS or any(map(_NOT_A_VALUE.match, values)):
+            raise _refusal(run, name, values, "casctl never stores that; remove it from the run's manifest.json.")
+        if name in _OUTWARD or (name in _FORMS and not re.fullmatch(_FORMS[name], " ".join(values))):
+            raise _type_it_again(run, name, values)
+
+
+def check_free_text(
+    run: Path, remembered: Flags, actions: Mapping[str, argparse.Action], model_options: Container[str]
+) -> None:
+    """Refuse the flags whose value could be a path or code. `actions` are those of fairseq's parser, by flag."""
+    for name, values in flags.without(remembered, _FORMS).items():
+        action = actions.get(name)  # parsing refuses an unknown flag
+        is_plain = action is None or action.nargs == 0 or action.choices or action.type in (int, float)
+        if not is_plain and name not in model_options:
+            raise _type_it_again(run, name, values)

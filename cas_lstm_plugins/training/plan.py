@@ -16,11 +16,10 @@ from cas_lstm_plugins.plugin import calls
 from cas_lstm_plugins.storage import data_folder, run_folder
 from cas_lstm_plugins.storage.manifest import DataManifest, RunManifest, read_manifest
 from cas_lstm_plugins.text.vocabularies.subwords import tags_among
-from cas_lstm_plugins.training import checks, flags, schedule, settings, stored_flags
-from cas_lstm_plugins.training.config import TrainConfig
+from cas_lstm_plugins.training import checks, flags, settings
+from cas_lstm_plugins.training.config import TrainConfig, resolve_auto
 from cas_lstm_plugins.training.flags import Flags
 from cas_lstm_plugins.training.layout import Layout, batch_limit, batch_settings, choose_layout
-from cas_lstm_plugins.training.precision import resolve_auto
 from cas_lstm_plugins.training.resume import StartingPoint, check_resumable, find_starting_point
 
 _COMPONENTS = {"--task", "--criterion", "--optimizer", "--lr-scheduler"}
@@ -128,9 +127,9 @@ def _words(job: _Job, run_flags: Flags) -> list[str]:
 def _check_remembered(job: _Job, stored: Flags, merged: Flags) -> None:
     """A flag that the user has typed again is the user's own, and has replaced the stored one."""
     remembered = flags.without(stored, job.requested)
-    stored_flags.check_before_parsing(job.config.out, remembered)
+    checks.check_before_parsing(job.config.out, remembered)
     model_options = {name for name, _, _ in flags.model_options(job.config.arch)}
-    stored_flags.check_free_text(job.config.out, remembered, flags.actions(_words(job, merged)), model_options)
+    checks.check_free_text(job.config.out, remembered, flags.actions(_words(job, merged)), model_options)
 
 
 def _run_flags(job: _Job) -> Flags:
@@ -160,9 +159,9 @@ def _with_schedule(job: _Job, run_flags: Flags) -> Flags:
     """A new run gets intervals and a period that suit its data. A resumed one keeps what it has."""
     given = flags.values(run_flags)
     if job.start.run:
-        schedule.warn_of_restart(job.data, job.architecture, given)
+        settings.warn_of_restart(job.data, job.architecture, given)
         return run_flags
-    return flags.from_settings(schedule.schedule_settings(job.data, job.architecture, given)) | run_flags
+    return flags.from_settings(settings.schedule_settings(job.data, job.architecture, given)) | run_flags
 
 
 def _check_final(job: _Job, args: argparse.Namespace) -> None:

@@ -1,17 +1,26 @@
 """The fairseq flags of a run: those that the user asked for, over those of its preset or its past."""
 
+import logging
+import math
+from collections.abc import Mapping
+
 from cas_lstm_plugins.architectures import Architecture, Settings
+from cas_lstm_plugins.architectures.base import validating_every
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.families import FAMILIES, Family
 from cas_lstm_plugins.inference.metrics import metric_title
 from cas_lstm_plugins.storage.manifest import DataManifest
-from cas_lstm_plugins.training import checks, flags, precision
-from cas_lstm_plugins.training.config import TrainConfig
+from cas_lstm_plugins.training import checks, flags
+from cas_lstm_plugins.training.config import PRECISION_FLAGS, TrainConfig, precision_settings
 from cas_lstm_plugins.training.flags import Flags
 from cas_lstm_plugins.training.resume import StartingPoint
 
+logger = logging.getLogger(__name__)
+
 _EVERY_RUN: Settings = {"num_workers": 0, "log_interval": 10, "keep_last_epochs": 5, "keep_interval_updates": 5}
 _SELECT_BY_LOSS: Settings = {"best_checkpoint_metric": "loss"}
+_FEWEST_UPDATES = 20  # between validations within an epoch
+_INTERVALS = {"validate_interval", "save_interval", "validate_interval_updates", "save_interval_updates"}
 
 
 def _selection_settings(metric: str | None, family: Family) -> Settings:
@@ -55,7 +64,7 @@ def requested_flags(config: TrainConfig, family: Family) -> Flags:
         raise UserError("--global-batch sets --update-freq. Give one of them.")
     options = {
         **_own_settings(config),
-        **precision.precision_settings(config.precision or "fp32"),
+        **precision_settings(config.precision or "fp32"),
         **_selection_settings(config.select_by, family),
     }
     return flags.from_settings(options) | passed_on
@@ -81,5 +90,50 @@ def merged_flags(starting: Flags, requested: Flags, config: TrainConfig, family:
         for settings in (_SELECT_BY_LOSS, *family.selection_metrics.values()):
             replaced |= flags.from_settings(settings).keys()
     if config.precision:
-        replaced |= precision.FLAGS
+        replaced |= PRECISION_FLAGS
     return flags.without(starting, replaced) | requested
+
+
+# What an architecture gives in epochs, as the numbers of updates that fairseq takes
+
+
+def _count(given: Mapping[str, str], option: str) -> int:
+    """An option's value, or 1 if it has no whole number; fairseq refuses those."""
+    value = given.get(option, "")
+    return max(int(value), 1) if value.isdecimal() else 1
+
+
+def _updates_per_epoch(data: DataManifest, given: Mapping[str, str]) -> int:
+    rows_per_update = _count(given, "batch_size") * _count(given, "update_freq")
+    return math.ceil(data.splits["train"].kept / rows_per_update)
+
+
+def _last_update(given: Mapping[str, str], epoch: int) -> int:
+    """0 if only time limits the run."""
+    updates_in = {"max_update": 1, "max_epoch": epoch}
+    return min((_count(given, option) * size for option, size in updates_in.items() if option in given), default=0)
+
+
+def schedule_settings(data: DataManifest, architecture: Architecture, given: Mapping[str, str]) -> Settings:
+    """The validation interval and the cosine's period, at the `given` batch size and limits."""
+    if not architecture.validations_per_epoch:
+        return {}
+    settings: dict[str, str | int | float | bool] = {}
+    epoch = _updates_per_epoch(data, given)
+    interval = max(math.ceil(epoch / architecture.validations_per_epoch), _FEWEST_UPDATES)
+    if interval < epoch and not given.keys() & _INTERVALS:
+        settings.update(validating_every(interval))
+    if given.get("lr_scheduler") == "cosine":
+        settings["lr_period_updates"] = max(epoch * architecture.epochs, _last_update(given, epoch))
+    return settings
+
+
+def warn_of_restart(data: DataManifest, architecture: Architecture, given: Mapping[str, str]) -> None:
+    """A resumed run keeps its cosine, which a higher limit or a smaller batch may outlast."""
+    if not architecture.validations_per_epoch or given.get("lr_scheduler") != "cosine":
+        return
+    period = _count(given, "lr_period_updates")
+    last = _last_update(given, _updates_per_epoch(data, given))
+    if last > period:
+        remedy = f"To stretch it, add `-- --lr-period-updates {last}`."
+        logger.warning("The rate's cosine ends at update %d, and then restarts at a tenth. %s", period, remedy)

@@ -16,7 +16,7 @@ from cas_lstm_plugins import UserError
 from cas_lstm_plugins.corpora.grammars.cfl import Language, find_language
 from cas_lstm_plugins.corpora.grammars.files import parse_grammar, read_grammar_file
 from cas_lstm_plugins.corpora.grammars.pcfg import GRAMMARS, MAX_LENGTH, built_in_grammar
-from cas_lstm_plugins.families.lm.cfl_lengths import lengths_in, longer_span, usual_span
+from cas_lstm_plugins.families.lm.preprocess_cfl import lengths_in, longer_span, usual_span
 
 ENGLISH = """
 S -> NP VP [1.0]

@@ -5,9 +5,12 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from cas_lstm_plugins.corpora.grammars.files import read_grammar_file
-from cas_lstm_plugins.corpora.grammars.pcfg import GRAMMARS, Grammar
+from cas_lstm_plugins.corpora.grammars.pcfg import GRAMMARS, MAX_LENGTH, Grammar
 from cas_lstm_plugins.errors import UserError, check_count
 from cas_lstm_plugins.families.lm.info import CUSTOM, TASK, GrammarInfo, LMInfo
 from cas_lstm_plugins.files import atomic_dir
@@ -17,10 +20,17 @@ from cas_lstm_plugins.storage.manifest import DataManifest
 from cas_lstm_plugins.text.files.reading import STDIN
 from cas_lstm_plugins.text.vocabularies.symbols import Symbols
 
+if TYPE_CHECKING:
+    from cas_lstm_plugins.corpora.grammars.cfl import Language
+
 PAPER_LENGTHS = (40, 80)
 PAPER_TEST_LENGTHS = (40, 100)
 _MOST_STRINGS = 2_000_000  # in a split
 _SAME_LENGTH = 10  # strings in a row, which the paper then trains on as one batch
+Span = tuple[int, int]  # the shortest and the longest length
+
+_COVERED = 0.99  # of a grammar's own strings, by the lengths that are chosen for it
+_LISTED = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +77,6 @@ def preprocess_cfl(
     The test set does not depend on the seed.
     """
     from cas_lstm_plugins.corpora.grammars.cfl import Language, find_language
-    from cas_lstm_plugins.families.lm import cfl_lengths
 
     if task in GRAMMARS:
         name = task
@@ -81,13 +90,13 @@ def preprocess_cfl(
         name = CUSTOM
         rules = grammar.lines()
         language = Language(grammar)
-        lengths = options.lengths or cfl_lengths.usual_span(language, PAPER_LENGTHS)
-        test_lengths = options.test_lengths or cfl_lengths.longer_span(language, lengths)
+        lengths = options.lengths or usual_span(language, PAPER_LENGTHS)
+        test_lengths = options.test_lengths or longer_span(language, lengths)
     options = replace(options, lengths=lengths, test_lengths=test_lengths)
 
     spans = {"train": list(lengths), "valid": list(lengths), "test": list(test_lengths)}
-    possible = dict.fromkeys(("train", "valid"), cfl_lengths.lengths_in(language, lengths, "--lengths"))
-    possible["test"] = cfl_lengths.lengths_in(language, test_lengths, "--test-lengths")
+    possible = dict.fromkeys(("train", "valid"), lengths_in(language, lengths, "--lengths"))
+    possible["test"] = lengths_in(language, test_lengths, "--test-lengths")
     check_count("--test-size", options.test_size, _MOST_STRINGS // len(possible["test"]))
     strings: dict[str, list[str]] = {}
     with atomic_dir(out) as folder:
@@ -102,3 +111,60 @@ def preprocess_cfl(
         writer.write_lines(strings)
         info = LMInfo(cfl=GrammarInfo(grammar=name, lengths=spans, rules=rules))
         return writer.finish(task=TASK, unit=language.unit, info=info, settings=asdict(options))
+
+
+# The lengths at which a grammar's strings are drawn
+
+
+def _all_lengths(language: "Language") -> list[int]:
+    lengths = language.lengths(1, MAX_LENGTH)
+    if not lengths:
+        raise UserError(f"The grammar has no string of 1 to {MAX_LENGTH} symbols. Give it shorter ones.")
+    return lengths
+
+
+def lengths_in(language: "Language", span: Span, flag: str) -> list[int]:
+    """The lengths in a span at which there are strings. If there are none, the error says which would do."""
+    shortest, longest = span
+    if shortest >= 1 and (lengths := language.lengths(shortest, longest)):
+        return lengths
+    lengths = _all_lengths(language)
+    listed = list(map(str, lengths))
+    if len(listed) > _LISTED:
+        listed[_LISTED - 2 : -1] = ["..."]
+    raise UserError(
+        f"{flag} {shortest} {longest} will not do. Give the shortest and the longest, from 1 up, with at least one of "
+        f"the grammar's lengths between them: {', '.join(listed)}."
+    )
+
+
+def _next_length(language: "Language", length: int) -> int | None:
+    """The first length above this one at which there are strings."""
+    return next((longer for longer in range(length + 1, MAX_LENGTH + 1) if language.lengths(longer, longer)), None)
+
+
+def usual_span(language: "Language", paper: Span) -> Span:
+    """The lengths to train on if the user names none.
+
+    A formal language with long strings gets the paper's. Sentences of that length would be freaks, so other grammars
+    get all their lengths if those are few, and otherwise the lengths that nearly all their strings have.
+    """
+    limit = paper[1]
+    lengths = language.lengths(1, limit) or _all_lengths(language)[:1]
+    if _next_length(language, lengths[-1]) is None:
+        return lengths[0], lengths[-1]
+    if language.unit == "char" and language.lengths(*paper):
+        return paper
+    log_weights = np.array([language.length_log_weight(length) for length in lengths])
+    running_weights = np.exp(log_weights - log_weights.max()).cumsum()
+    return lengths[0], lengths[np.searchsorted(running_weights, _COVERED * running_weights[-1])]
+
+
+def longer_span(language: "Language", span: Span) -> Span:
+    """The lengths to test on: as in the paper, a quarter further than training, and at least one length further."""
+    shortest, longest = span
+    lengths_in(language, span, "--lengths")
+    following = _next_length(language, longest)
+    if following is None:
+        return span
+    return shortest, min(max(following, longest + longest // 4), MAX_LENGTH)

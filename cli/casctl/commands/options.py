@@ -10,7 +10,7 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families import FAMILIES
 from cas_lstm_plugins.inference.decoding import DEFAULT_BEAM
 from cas_lstm_plugins.text.files.reading import STDIN
-from cas_lstm_plugins.training.precision import AUTO, PRECISIONS
+from cas_lstm_plugins.training.config import AUTO, PRECISIONS
 
 Models = Annotated[
     list[Path], Argument(metavar="MODEL...", help="A run or an exported model. Several make an ensemble.")

@@ -49,7 +49,7 @@ class _Notes(logging.Handler):
 def show_warnings() -> None:
     """Print the package's warnings, and the choices that are made for the user: of what to read, and the precision."""
     logging.getLogger("cas_lstm_plugins").handlers = [_Warnings(logging.WARNING)]
-    for name in ("text", "corpora", "analysis", "training.precision"):
+    for name in ("text", "corpora", "analysis", "training.config"):
         chooser = logging.getLogger(f"cas_lstm_plugins.{name}")
         chooser.setLevel(logging.INFO)
         chooser.handlers = [_Notes()]
