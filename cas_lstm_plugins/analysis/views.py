@@ -1,4 +1,4 @@
-"""The numbers of each picture, from what was recorded."""
+"""The numbers that `casctl inspect` draws, from a model's recorded stack actions and gates."""
 
 import itertools
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""The papers' own rules for choosing sentences."""
+"""The papers' own rules for choosing and preparing sentences, which `preprocess --protocol` names."""
 
 import functools
 import logging

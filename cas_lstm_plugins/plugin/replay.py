@@ -151,16 +151,24 @@ def run_pass(model: nn.Module, criterion: nn.Module, sample: dict[str, Any], los
 
 
 @contextlib.contextmanager
-def without_side_effects(model: nn.Module) -> Iterator[None]:
-    """Afterwards the random state, batch norm's statistics and the stacks' counts are as they were."""
+def preserved_buffers(model: nn.Module) -> Iterator[None]:
+    """Afterwards the model's buffers, such as batch norm's statistics, are as they were."""
     buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
-    counts = guard.counts.copy()
     try:
-        with preserved_random_state(next(model.parameters()).device):
-            yield
+        yield
     finally:
         for buffer, before in buffers:
             buffer.copy_(before)
+
+
+@contextlib.contextmanager
+def without_side_effects(model: nn.Module) -> Iterator[None]:
+    """Afterwards the random state, batch norm's statistics and the stacks' counts are as they were."""
+    counts = guard.counts.copy()
+    try:
+        with preserved_buffers(model), preserved_random_state(next(model.parameters()).device):
+            yield
+    finally:
         guard.counts.clear()
         guard.counts.update(counts)
 

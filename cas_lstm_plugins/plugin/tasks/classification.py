@@ -1,4 +1,4 @@
-"""Classifying sentences and sentence pairs."""
+"""The fairseq task `cas_classification`: classifying sentences and sentence pairs."""
 
 import logging
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Reading a sequence and giving it back in reverse."""
+"""The fairseq task `cas_reverse_copy`: reading a sequence and giving it back in reverse."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

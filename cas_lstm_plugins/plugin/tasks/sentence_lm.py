@@ -1,4 +1,4 @@
-"""Language modelling with each line as a sequence of its own."""
+"""The fairseq task `cas_sentence_lm`: language modelling with each line as a sequence of its own."""
 
 from dataclasses import dataclass, field
 from typing import Any

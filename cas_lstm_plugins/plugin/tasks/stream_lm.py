@@ -1,4 +1,4 @@
-"""Language modelling on continuous streams, with truncated back-propagation."""
+"""The fairseq task `cas_stream_lm`: language modelling on continuous streams, with truncated back-propagation."""
 
 import logging
 import math

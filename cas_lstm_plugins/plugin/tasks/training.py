@@ -1,5 +1,6 @@
 """What all our tasks add to fairseq's training."""
 
+import contextlib
 import logging
 import math
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ from cas_lstm_plugins.models.weights import load_weights
 from cas_lstm_plugins.ops.recurrent import backend_in_use
 from cas_lstm_plugins.ops.stack import guard
 from cas_lstm_plugins.plugin.patches import hooks
-from cas_lstm_plugins.plugin.replay import ReplayedCriterion
+from cas_lstm_plugins.plugin.replay import ReplayedCriterion, preserved_buffers
 from cas_lstm_plugins.plugin.stopping import Clock, StopRule, take_over_stopping
 from cas_lstm_plugins.processes import keep_freed_memory
 from cas_lstm_plugins.text.vocabularies.subwords import fingerprint, tags_among
@@ -168,9 +169,9 @@ class TrainingTask(FairseqTask):
             self._replayed = ReplayedCriterion(model, criterion, optimizer)
         # A rank that has run out of batches gets a filler, which must count for nothing and leave no trace.
         is_filler = ignore_grad or sample.get("is_filler", False)
-        buffers = [(buffer, buffer.clone()) for buffer in model.buffers()] if is_filler else []
         try:
-            loss, size, logged = super().train_step(sample, model, self._replayed, optimizer, update_num, is_filler)
+            with preserved_buffers(model) if is_filler else contextlib.nullcontext():
+                loss, size, logged = super().train_step(sample, model, self._replayed, optimizer, update_num, is_filler)
         except RuntimeError as error:
             if "out of memory" not in str(error):
                 raise
@@ -178,8 +179,6 @@ class TrainingTask(FairseqTask):
             raise MemoryError(f"{error} Use smaller batches, and raise --update-freq to match.") from error
         if not is_filler:
             return loss, size, logged
-        for buffer, before in buffers:
-            buffer.copy_(before)
         return loss, 0, {key: 0 * value for key, value in logged.items()}
 
     def before_saving(self, model: Any) -> None:

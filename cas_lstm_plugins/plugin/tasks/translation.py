@@ -1,4 +1,4 @@
-"""The translation task."""
+"""The fairseq task `cas_translation`: translating, with BLEU at each validation."""
 
 import json
 import logging

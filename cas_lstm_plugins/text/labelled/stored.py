@@ -1,4 +1,4 @@
-"""The files that a data folder has for classification."""
+"""The names of the files in a data folder for classification, which preprocessing writes and training reads."""
 
 from pathlib import Path
 
