@@ -94,3 +94,9 @@ def test_scored_translations_keep_theirs(casctl, run, corpus):
     assert kept == ["score\tlog_prob\ttokens\tid", f"{first}\tx", f"{second}\ty"]
     refused = casctl("score", run, "--reference", corpus["test"][1], "--keep-column", "id", stdin=table, status=1)
     assert "both sides in one table" in refused.err
+
+
+def test_a_tag_is_refused_by_models_that_have_none(casctl, run, lm_run, corpus):
+    source, reference = corpus["test"]
+    assert "tag" in casctl("score", run, "-i", source, "--reference", reference, "--tag", "news", status=1).err
+    assert "--tag is not for language models" in casctl("score", lm_run, "-i", source, "--tag", "news", status=1).err

@@ -103,6 +103,9 @@ def score(
         Path, Option("--input", "-i", help="Lines to score, or sources.", show_default="standard input")
     ] = STDIN,
     reference: Annotated[Path | None, Option(help="For a translation model, the translations to score.")] = None,
+    tag: Annotated[
+        str | None, Option(metavar="NAME", help="For a translation model with tags, the one to put before each source.")
+    ] = None,
     output: options.Output = None,
     per_token: Annotated[
         bool, Option("--per-token", help="For a language model, print a table of each token's surprisal.")
@@ -189,12 +192,15 @@ def score(
             pairs = ((text, translation) for text, translation in rows)
         else:
             raise UserError("--keep-column needs both sides in one table. Give --reference-column, not --reference.")
-        _write_pairs(TRANSLATION.load(folders, runtime).score_pairs(pairs, decoding), kept, file, as_json)
+        translator = TRANSLATION.load(folders, runtime).tagged(tag)
+        _write_pairs(translator.score_pairs(pairs, decoding), kept, file, as_json)
 
     with terminal.results(output, source, reference) as file:
         folders = open_ensemble(models, checkpoint, TRANSLATION, LANGUAGE_MODELLING)
         if family_of(folders[0].manifest) is LANGUAGE_MODELLING:
-            options.refuse_unused(context, ("reference", "reference_column", "length_penalty"), "language models")
+            options.refuse_unused(
+                context, ("reference", "reference_column", "length_penalty", "tag"), "language models"
+            )
             (score_words if per_word else score_lines)(folders, file)
         else:
             for_language_models = ("per_token", "per_word", "continuous", "story_column", *probing.FORM_OPTIONS)
