@@ -20,7 +20,6 @@ from typing import Any
 import torch
 
 import cas_lstm_plugins
-from benchmarks.gpu.corpora import casctl
 from benchmarks.timing import machine
 from cas_lstm_plugins.architectures import find_architecture
 from cas_lstm_plugins.inference.building import build_models, model_config
@@ -28,7 +27,7 @@ from cas_lstm_plugins.inference.decoding import DEFAULT_BEAM
 from cas_lstm_plugins.models import MODELS
 from cas_lstm_plugins.models.base import DataShape
 from cas_lstm_plugins.models.weights import write_weights
-from cas_lstm_plugins.ops.linear import RepeatedProduct
+from cas_lstm_plugins.ops.linear import RepeatedProduct, kernels_pay
 from cas_lstm_plugins.storage import data_folder
 from cas_lstm_plugins.storage.manifest import DataManifest, ExportManifest, read_manifest, write_manifest
 from cas_lstm_plugins.storage.model_folder import WEIGHTS, read_model_folder
@@ -40,7 +39,7 @@ SENTENCES_IN_A_LONG_LINE = 5
 # The call, the architecture, and the lines in its file, which are a few seconds' work.
 CASES = [
     ("translate", "cas_lstm_small", 300),
-    ("translate", "stack_transformer_europarl_240", 30),
+    ("translate", "stack_transformer_europarl_240", 20),
     ("score", "mogrifier_lm_small", 1000),
     ("score", "stack_transformer_lm_small", 1000),
     ("score", "mogrifier_lm_ptb", 200),
@@ -108,6 +107,11 @@ def write(path: Path, lines: Sequence[str]) -> Path:
     return path
 
 
+def as_cell(line: str) -> str:
+    """Without the tabs and quotes that a table would read as its own."""
+    return " ".join(line.replace('"', "").split())
+
+
 def with_long_lines(lines: Sequence[str], count: int) -> list[str]:
     """The first `count` lines, a few of which are joined to those after them."""
     spans = (SENTENCES_IN_A_LONG_LINE if n % LONG_LINE_EVERY == LONG_LINE_EVERY // 2 else 1 for n in range(count))
@@ -159,22 +163,25 @@ class Call:
 def preprocess_rows(source: Path, target: Path, scratch: Path) -> Iterator[str]:
     """Makes the data folder `scratch / task` for each task."""
     texts = list(read_lines(target))
-    table = [f"{' '.join(text.replace(chr(34), '').split())}\t{len(text) % 2}" for text in texts]
+    table = [f"{as_cell(text)}\t{len(text) % 2}" for text in texts]
     inputs = {
-        "translation": ["--train", source, target],
-        "lm": ["--train", target, "--vocab-size", 10_000],
-        "classification": ["--train", write(scratch / "labelled.tsv", ["text\tlabel", *table])],
+        "translation": ((source, target), 8000),
+        "lm": ((target,), 10_000),
+        "classification": ((write(scratch / "labelled.tsv", ["text\tlabel", *table]),), 20_000),
     }
-    for task, options in inputs.items():
-        words = ["preprocess", task, *options, "--valid-size", 100, "--out"]
-        by_command = command_seconds(*words, scratch / task)
-        in_python = cpu_seconds(functools.partial(casctl, *words, scratch / f"{task}-again"))
+    for task, (files, size) in inputs.items():
+        words = ["preprocess", task, "--train", *files, "--vocab-size", size, "--valid-size", 100]
+        by_command = command_seconds(*words, "--out", scratch / task)
+        options = {"train": files if len(files) > 1 else files[0], "vocab_size": size, "valid_size": 100}
+        in_python = cpu_seconds(
+            functools.partial(cas_lstm_plugins.preprocess, task, out=scratch / f"{task}2", **options)
+        )
         yield f"| `preprocess` | {task} | | | {len(texts):,} | {in_python:.1f} s | {by_command:.1f} s |"
 
 
 def model_row(name: str, folder: Path, lines: list[str], rate: float, scratch: Path) -> str:
     model = cas_lstm_plugins.load(folder, device="cpu")
-    Call(name, folder, model, lines[:30], scratch).run()  # loads the kernels, and packs the weights
+    Call(name, folder, model, lines[:3], scratch).run()  # loads the kernels, and packs the weights
     whole = Call(name, folder, model, lines, scratch)
     results: list[Any] = []
     in_python = cpu_seconds(lambda: results.append(whole.run()))
@@ -204,6 +211,8 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(1)
     rate = best_rate()
+    with torch.no_grad():  # as in a process that has been at work for a while
+        kernels_pay(torch.empty(1), tokens=sys.maxsize)
     print(f"{machine(gpu=False)}; products at {2 * rate / 1e9:.0f} GFLOP/s\n")
     print("| Call | Model | One line, Python | One line, command | Lines | File, Python | File, command |")
     print("|---|---|--:|--:|--:|--:|--:|")
@@ -211,7 +220,7 @@ def main() -> None:
         scratch = Path(temporary)
         for row in preprocess_rows(*args.train, scratch):
             print(row, flush=True)
-        sources, targets = ([line.replace('"', "") for line in read_lines(path)] for path in args.test)
+        sources, targets = (list(map(as_cell, read_lines(path))) for path in args.test)
         folders = {"cas_lstm_small": args.translator} if args.translator else {}
         for name, arch, count in CASES:
             if args.calls and name not in args.calls:

@@ -14,7 +14,6 @@ from cas_lstm_plugins.text.vocabularies.subwords import SPECIALS
 
 if TYPE_CHECKING:
     from fairseq.data import Dictionary
-    from fairseq.data.indexed_dataset import MMapIndexedDatasetBuilder
 
     from cas_lstm_plugins.plugin.adapters import Adapter
 
@@ -86,14 +85,6 @@ def build_model(args: argparse.Namespace, pieces: Sequence[str], details: Mappin
 
     task = argparse.Namespace(source_dictionary=symbols, target_dictionary=symbols, cfg=args, **details)
     return ARCH_MODEL_REGISTRY[args.arch].build_model(args, task)
-
-
-def split_builder(path: str, symbols: int) -> MMapIndexedDatasetBuilder:
-    """What writes one side of a split in fairseq's binary form, to the `.bin` file `path`."""
-    patches.apply()
-    from fairseq.data.indexed_dataset import make_builder
-
-    return make_builder(path, "mmap", symbols)
 
 
 def copy_checkpoint(source: Path, target: Path) -> None:

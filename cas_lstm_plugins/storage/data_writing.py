@@ -2,16 +2,20 @@
 
 import contextlib
 import dataclasses
+import itertools
 import re
-from collections import Counter
+import struct
+from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from cas_lstm_plugins.corpora.protocols import Dropped, note_dropped
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import sha256
-from cas_lstm_plugins.plugin import calls
 from cas_lstm_plugins.records import to_json
 from cas_lstm_plugins.storage import data_folder
 from cas_lstm_plugins.storage.manifest import CorpusStats, DataManifest, SplitStats, write_manifest
@@ -22,6 +26,7 @@ from cas_lstm_plugins.text.vocabularies import subwords
 from cas_lstm_plugins.text.vocabularies.units import Vocabulary
 
 _ROWS_AT_ONCE = 5000
+_MOST_SYMBOLS_IN_16_BITS = 65_499  # as in fairseq
 
 
 def check_splits(splits: Mapping[str, Sequence[Path]]) -> None:
@@ -82,6 +87,42 @@ def _total(parts: Sequence[SplitStats]) -> SplitStats:
     )
 
 
+class SplitFile:
+    """One side of a split in fairseq's "mmap" form: the tokens in `prefix.bin`, and their places in `prefix.idx`.
+
+    fairseq's own builder takes a tensor for each sentence, and takes longer to import than a small corpus to encode.
+    """
+
+    def __init__(self, prefix: Path, symbols: int) -> None:
+        self._tokens = Path(f"{prefix}.bin")
+        self._index = Path(f"{prefix}.idx")
+        self._symbols = symbols
+        self._dtype, self._dtype_code = ("<u2", 8) if symbols <= _MOST_SYMBOLS_IN_16_BITS else ("<u4", 9)
+        self._sizes = array("i")
+        self._tokens.write_bytes(b"")
+
+    def add(self, sentences: Sequence[Sequence[int]], tag: Sequence[int] = ()) -> NDArray[np.int64]:
+        """Write each sentence between the tag and an end-of-sentence. Returns how often each symbol is in them."""
+        tokens = np.fromiter(itertools.chain.from_iterable(sentences), self._dtype)
+        lengths = np.fromiter(map(len, sentences), np.int64)
+        ends = lengths.cumsum()
+        # What is inserted at one place keeps its order, so a sentence's end comes before the next one's tag.
+        places = np.column_stack([*[ends - lengths] * len(tag), ends]).ravel()
+        framed = np.insert(tokens, places, np.tile([*tag, subwords.EOS], len(sentences)))
+        with self._tokens.open("ab") as file:
+            file.write(framed.tobytes())
+        self._sizes.extend((lengths + len(tag) + 1).tolist())
+        return np.bincount(tokens, minlength=self._symbols)
+
+    def write_index(self) -> None:
+        """After the last sentence: a header, each sentence's size, and then its offset in bytes."""
+        sizes = np.array(self._sizes, "<i4")
+        offsets = (sizes.cumsum(dtype="<i8") - sizes) * np.dtype(self._dtype).itemsize
+        header = b"MMIDIDX\0\0" + struct.pack("<QBQ", 1, self._dtype_code, len(sizes))
+        with self._index.open("wb") as file:
+            file.writelines([header, sizes.tobytes(), offsets.tobytes()])
+
+
 class DataWriter:
     """Encodes one split after another into a folder, and then writes the vocabulary and the manifest.
 
@@ -106,7 +147,7 @@ class DataWriter:
         self._fingerprints: dict[str, Fingerprints] = {}
         self.splits: dict[str, SplitStats] = {}
         self.overlap: dict[str, Overlap] = {}
-        self._training_counts: Counter[int] = Counter()
+        self._training_counts = np.zeros(len(vocabulary.pieces), np.int64)
 
     def write_split(
         self,
@@ -133,56 +174,48 @@ class DataWriter:
         reason_to_drop: Callable[[list[int]], str | None] = lambda lengths: None,
     ) -> list[SplitStats]:
         """`write_split` for a split that has several parts, one after another. Returns the counts of each."""
-        builders = [calls.split_builder(f"{prefix}.bin", len(self.vocabulary.pieces)) for prefix in prefixes]
         self._fingerprints[name] = Fingerprints()
-        by_part = [self._write_part(name, part, builders, reason_to_drop) for part in parts]
-        for builder, prefix in zip(builders, prefixes, strict=True):
-            builder.finalize(f"{prefix}.idx")
+        files = [SplitFile(prefix, len(self.vocabulary.pieces)) for prefix in prefixes]
+        by_part = [self._write_part(name, part, files, reason_to_drop) for part in parts]
+        for file in files:
+            file.write_index()
         self.splits[name] = _total(by_part)
         return by_part
 
     def _write_part(
-        self, name: str, part: Part, builders: Sequence[Any], reason_to_drop: Callable[[list[int]], str | None]
+        self, name: str, part: Part, files: Sequence[SplitFile], reason_to_drop: Callable[[list[int]], str | None]
     ) -> SplitStats:
         """A tag counts in `longest`, which a model must have room for, and nowhere else."""
-        import torch
-
-        tokens = [0] * len(builders)
-        unknown = [0] * len(builders)
-        longest = [0] * len(builders)
-        byte_numbers = self.vocabulary.byte_numbers if isinstance(self.vocabulary, subwords.Subwords) else frozenset()
-        byte_pieces = 0
+        counts = np.zeros((len(files), len(self.vocabulary.pieces)), np.int64)  # of each symbol on each side
+        longest = [0] * len(files)
         dropped: Dropped = {}
         read = 0
-        for lines, row in self._encoded(part.rows):
-            read += 1
-            if reason := reason_to_drop([len(sentence) for sentence in row]):
-                note_dropped(dropped, reason, part.line_numbers[read - 1] if part.line_numbers else read)
-                continue
-            self._fingerprints[name].add(lines[: self._input_sides])
-            for side, sentence in enumerate(row):
+        for chunk in chunks(part.rows, _ROWS_AT_ONCE):
+            encoded = [self.vocabulary.encode(lines) for lines in zip(*chunk, strict=True)]
+            kept = []
+            for lines, row in zip(chunk, zip(*encoded, strict=True), strict=True):
+                read += 1
+                if reason := reason_to_drop(list(map(len, row))):
+                    note_dropped(dropped, reason, part.line_numbers[read - 1] if part.line_numbers else read)
+                else:
+                    self._fingerprints[name].add(lines[: self._input_sides])
+                    kept.append(row)
+            for side, sentences in enumerate(zip(*kept, strict=True)):
                 tag = () if side else part.tag
-                builders[side].add_item(torch.tensor([*tag, *sentence, subwords.EOS]))
-                if name == "train":
-                    self._training_counts.update(sentence)
-                tokens[side] += len(sentence)
-                unknown[side] += sentence.count(subwords.UNK)
-                byte_pieces += sum(map(byte_numbers.__contains__, sentence))
-                longest[side] = max(longest[side], len(tag) + len(sentence))
+                counts[side] += files[side].add(sentences, tag)
+                longest[side] = max(longest[side], len(tag) + max(map(len, sentences)))
+        if name == "train":
+            self._training_counts += counts.sum(0)
+        byte_numbers = self.vocabulary.byte_numbers if isinstance(self.vocabulary, subwords.Subwords) else ()
         return SplitStats(
             read=read,
             kept=read - count_dropped(dropped),
             dropped=dropped,
-            tokens=tokens,
-            unknown=unknown,
+            tokens=counts.sum(1).tolist(),
+            unknown=counts[:, subwords.UNK].tolist(),
             longest=longest,
-            byte_pieces=byte_pieces or None,
+            byte_pieces=int(counts[:, list(byte_numbers)].sum()) or None,
         )
-
-    def _encoded(self, rows: Iterable[Sequence[str]]) -> Iterable[tuple[Sequence[str], Sequence[list[int]]]]:
-        for chunk in chunks(rows, _ROWS_AT_ONCE):
-            sides = [self.vocabulary.encode(lines) for lines in zip(*chunk, strict=True)]
-            yield from zip(chunk, zip(*sides, strict=True), strict=True)
 
     def write_lines(self, splits: Mapping[str, Iterable[str]], max_length: int | None = None) -> None:
         """Write splits of prepared lines that have one side. Only "train" is held to `max_length`."""

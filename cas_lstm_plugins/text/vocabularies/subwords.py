@@ -52,6 +52,9 @@ def tidy(text: str, keep_markers: bool = False) -> str:
     """
     spaces = _SPACES if keep_markers else _SPACES_AND_MARKERS
     composed = unicodedata.normalize("NFC", text.replace("\ufeff", ""))
+    # The only printable whitespace is the plain space, so most lines can skip the slow search.
+    if composed.isprintable() and not any(part in composed for part in ("  ", "\u2581", "\u2585")):
+        return composed.strip()
     return spaces.sub(" ", composed).strip()
 
 
