@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cas_lstm_plugins.errors import UserError
@@ -80,9 +79,10 @@ def load(
     """
     from cas_lstm_plugins.families import FAMILIES, Runtime, family_of
     from cas_lstm_plugins.families.loading import open_ensemble
+    from cas_lstm_plugins.records import as_path
 
     runtime = Runtime(device, length_limit, precision)
-    paths = [Path(path).expanduser().absolute() for path in (model, *others)]  # the caller may change directory later
+    paths = [as_path(path, "model").absolute() for path in (model, *others)]  # the caller may change directory later
     usable = [family for family in FAMILIES.values() if family.has_python_api]
     folders = open_ensemble(paths, checkpoint, *usable)
     return family_of(folders[0].manifest).load(folders, runtime)

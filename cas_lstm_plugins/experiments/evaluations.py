@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -60,6 +60,7 @@ class SavedEvaluation:
     translations: list[str]
     references: list[str]
     partial: list[str] = field(default_factory=list)
+    side_files: str | None = optional()  # a hash of the split's other files, such as its tags, if it has any
     command: str | None = optional()  # that made it, unless that was `evaluate`
 
     def evaluation(self, family: Family) -> Evaluation:
@@ -116,6 +117,7 @@ class Measurement:
     text: str  # a hash of what the model is tested on
     method: dict[str, object]
     partial: list[str]
+    side_files: str | None = None
     command: str | None = None
 
 
@@ -126,10 +128,10 @@ def keep(model: ModelFolder, name: str, checkpoint: str, measurement: Measuremen
     if kept and kept.command != measurement.command:
         maker = f"`casctl {kept.command or 'evaluate'}`"
         raise UserError(f"{model.path} has a result '{name}' from {maker}. Save this one under another name.")
-    wanted = (checkpoint, weights, measurement.text)
+    wanted = (checkpoint, weights, measurement.text, measurement.side_files)
     if (
         kept
-        and (kept.checkpoint, kept.weights, kept.text) == wanted
+        and (kept.checkpoint, kept.weights, kept.text, kept.side_files) == wanted
         and kept.has_method(measurement.method, family_of(model.manifest))
         and not kept.is_outdated(model.manifest)
     ):
@@ -146,11 +148,16 @@ def keep(model: ModelFolder, name: str, checkpoint: str, measurement: Measuremen
         translations=evaluation.outputs,
         references=evaluation.references,
         partial=measurement.partial,
+        side_files=measurement.side_files,
         command=measurement.command,
     )
     with atomic_write(_path(model.path, name)) as file:
         file.write(json_text(saved) + "\n")
     return saved
+
+
+def _hash_of(paths: Sequence[Path]) -> str:
+    return hashlib.sha256(" ".join(map(sha256, paths)).encode()).hexdigest()
 
 
 def evaluate(model: ModelFolder, name: str, request: Request, announce: Announce) -> SavedEvaluation:
@@ -160,13 +167,18 @@ def evaluate(model: ModelFolder, name: str, request: Request, announce: Announce
     split = origin.family.find_split(model, options.split, options.data_folder)
     options = dataclasses.replace(options, split=split.name)
 
+    side_files = sorted(
+        path for path in split.paths[0].parent.iterdir() if path.stem == split.name and path not in split.paths
+    )
+
     def measure(model: ModelFolder) -> Evaluation:
         announce(f"Evaluating {model.path}")
         return origin.measure(options, lambda stage: announce(f"{model.path}: {stage}"))
 
     measurement = Measurement(
         measure=measure,
-        text=hashlib.sha256(" ".join(map(sha256, split.paths)).encode()).hexdigest(),
+        text=_hash_of(split.paths),
+        side_files=_hash_of(side_files) if side_files else None,
         method=options.key() | request.runtime.key(),
         partial=origin.partial_text(options.data_folder),
     )

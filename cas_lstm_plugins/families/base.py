@@ -16,6 +16,7 @@ from cas_lstm_plugins.inference.building import build_models
 from cas_lstm_plugins.inference.evaluation import EvalOptions, Evaluation
 from cas_lstm_plugins.inference.metrics import METRICS, Metrics
 from cas_lstm_plugins.processes import Announce
+from cas_lstm_plugins.records import checked_options
 from cas_lstm_plugins.storage import splits
 from cas_lstm_plugins.storage.manifest import DataManifest, Manifest, read_manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
@@ -238,7 +239,7 @@ def options_for(family: Family[Options, Loaded], given: Mapping[str, object]) ->
     for name in given:
         if name not in accepted:
             raise UserError(f"{flag_name(name)} is not for {family.models_title}. Leave it out.")
-    return family.options_type(**given)
+    return checked_options(family.options_type, given)
 
 
 def read_eval_text(family: Family[Options, Loaded], model: ModelFolder, options: Options) -> EvalText:

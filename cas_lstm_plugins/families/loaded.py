@@ -12,6 +12,7 @@ from cas_lstm_plugins.families.base import Family, Options, Runtime, options_for
 from cas_lstm_plugins.inference.evaluation import EvalOptions, Evaluation, warn_if_partial
 from cas_lstm_plugins.inference.metrics import Metrics
 from cas_lstm_plugins.processes import Announce
+from cas_lstm_plugins.progress import Progress
 from cas_lstm_plugins.storage.data_folder import reference
 from cas_lstm_plugins.storage.manifest import DataManifest, read_manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
@@ -80,7 +81,8 @@ class LoadedModel:
         return self._origin
 
     def _evaluate(self, options: EvalOptions, metrics_type: type[_Metrics]) -> _Metrics:
-        metrics = self.origin.evaluate(options, loaded=self)
+        with Progress(shown=True).live("Evaluating") as announce:
+            metrics = self.origin.evaluate(options, announce, loaded=self)
         assert isinstance(metrics, metrics_type)
         return metrics
 

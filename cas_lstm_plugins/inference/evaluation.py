@@ -6,7 +6,7 @@ import functools
 import logging
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TextIO
@@ -16,6 +16,7 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.files import atomic_write
 from cas_lstm_plugins.inference.decoding import Decoding
 from cas_lstm_plugins.inference.metrics import Metrics
+from cas_lstm_plugins.records import as_path
 from cas_lstm_plugins.storage.data_folder import is_part_of_a_folder
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.text.files.in_memory import PathLike, Text, text_file
@@ -33,7 +34,11 @@ Names = str | int | Sequence[str | int]  # of columns, say: one, or several
 
 def listed(names: Names | None) -> list[str]:
     """The values of an option that may be repeated."""
-    return [str(name) for name in ([names] if isinstance(names, str | int) else names or ())]
+    return [
+        str(name)
+        for name in ([names] if isinstance(names, str) or not isinstance(names, Iterable) else names)
+        if name is not None
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +92,7 @@ class EvalOptions:
 
     @property
     def data_folder(self) -> Path | None:
-        return None if self.data is None else Path(self.data).expanduser()
+        return None if self.data is None else as_path(self.data, "data")
 
     def text_layout(self) -> TextLayout:
         """Where `source` has its running text."""

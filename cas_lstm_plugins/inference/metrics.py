@@ -78,8 +78,6 @@ class Metrics(ABC):
     Runs can be compared by those of its fields that are in `METRICS`.
     """
 
-    higher_is_better = tuple(name for name, metric in METRICS.items() if metric.higher_is_better)
-
     split: str | None  # None for the user's own files
 
     @abstractmethod

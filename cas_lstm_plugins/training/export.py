@@ -18,6 +18,7 @@ from cas_lstm_plugins.inference.metrics import Metrics, metric_title
 from cas_lstm_plugins.storage import data_folder, run_folder
 from cas_lstm_plugins.storage.manifest import ExportManifest, write_manifest
 from cas_lstm_plugins.storage.model_folder import CARD, WEIGHTS, ModelFolder
+from cas_lstm_plugins.text.files import lines
 
 if TYPE_CHECKING:
     from cas_lstm_plugins.models.weights import Weights
@@ -41,7 +42,11 @@ def _mean_weights(checkpoints: list[Weights]) -> Weights:
 
 def _validate(model: ModelFolder) -> Metrics:
     origin = origin_of([model], Runtime())
-    return origin.measure(origin.family.options_type(split="valid")).metrics
+    lines.logger.disabled = True  # it would warn of numbered lines in a text that the user never named
+    try:
+        return origin.measure(origin.family.options_type(split="valid")).metrics
+    finally:
+        lines.logger.disabled = False
 
 
 def _is_worse(mean: Metrics, best: ModelFolder) -> bool:

@@ -102,7 +102,8 @@ class TranslationFamily(Family[TranslationEvalOptions, "Translator"]):
     def stock_run_details(self, manifest: Manifest, task_options: Mapping[str, Any]) -> dict[str, object]:
         info = manifest.info(TranslationInfo)
         # fairseq-train can read a data folder in either direction, and what was chosen for one does not suit the other.
-        languages = [task_options["source_lang"], task_options["target_lang"]]
+        given = [task_options.get("source_lang"), task_options.get("target_lang")]
+        languages = [str(language) for language in given] if all(given) else info.languages  # Hydra may name none
         if languages != info.languages:
             info = dataclasses.replace(
                 info, languages=languages, bleu_tokenizer=None, sentence_ends=None, habits=None, tags=None
@@ -143,8 +144,8 @@ class TranslationFamily(Family[TranslationEvalOptions, "Translator"]):
             test_set = stored_test_set(self.find_split(folders[0], options.split, options.data_folder))
 
         def translate() -> list[tuple[str, str]]:
-            blocks = load().translate_blocks([test_set.sources], n=1, decoding=options.decoding())
-            return [(best.scored.text, best.as_written) for block in blocks for [best] in block]
+            translations = load().translate_lines(test_set.sources, test_set.tags(options.tag), options.decoding())
+            return [(best.scored.text, best.as_written) for best in translations]
 
         return evaluate_translator(folders[0], test_set, options, translate)
 

@@ -10,7 +10,13 @@ from pathlib import Path
 from typing import cast
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families.translation.info import TranslationInfo, stored_pairs, text_form_of
+from cas_lstm_plugins.families.translation.info import (
+    TranslationInfo,
+    choose_tag,
+    stored_pairs,
+    stored_tags,
+    text_form_of,
+)
 from cas_lstm_plugins.inference.decoding import DEFAULT_BEAM, Decoding
 from cas_lstm_plugins.inference.evaluation import (
     NOT_IN_KEY,
@@ -22,7 +28,7 @@ from cas_lstm_plugins.inference.evaluation import (
     results_file,
 )
 from cas_lstm_plugins.inference.metrics import Metrics, PairedTest, Summary
-from cas_lstm_plugins.records import optional
+from cas_lstm_plugins.records import as_path, optional
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.storage.splits import StoredSplit
 from cas_lstm_plugins.text.files.in_memory import PathLike, Text, text_file
@@ -45,6 +51,7 @@ class TranslationEvalOptions(EvalOptions):
     _: KW_ONLY
     reference_column: Names | None = field(default=None, metadata=OWN_TEXT)  # of `reference`, or else of `input`
     output: PathLike | None = field(default=None, metadata=NOT_IN_KEY)  # a file to keep the translations in
+    tag: str | None = None  # to translate with; by default a stored split's own
     beam: int = DEFAULT_BEAM
     length_penalty: float = Decoding.length_penalty
     max_length: int | None = None  # subwords above which a sentence is cut; by default from the training data
@@ -56,6 +63,10 @@ class TranslationEvalOptions(EvalOptions):
         self.decoding().beam_for(1)
         if self.input is not None and self.reference is None and self.reference_column is None:
             raise UserError("BLEU needs a reference translation. Name it with --reference, or with --reference-column.")
+
+    def check(self, folders: Sequence[ModelFolder], precision: str) -> None:
+        if self.tag is not None or self.input is not None:
+            choose_tag(folders[0].manifest.info(TranslationInfo).tags, self.tag)
 
     def decoding(self) -> Decoding:
         return Decoding(
@@ -200,6 +211,12 @@ class TestSet:
     split: StoredSplit | None = None  # None for the caller's own text
     files: Sequence[Path] = ()  # the caller's
 
+    def tags(self, chosen: str | None) -> list[str | None]:
+        """Of each source. Those of a stored split hold unless one is chosen."""
+        if chosen is None and self.split:
+            return stored_tags(self.split.folder, self.split.name, len(self.sources))
+        return [chosen] * len(self.sources)
+
 
 def stored_test_set(split: StoredSplit) -> TestSet:
     sources, targets = zip(*stored_pairs(split.folder, split.name, split.endings), strict=True)
@@ -238,7 +255,7 @@ def evaluate_translator(
     for number, lines in enumerate(references, 1):
         warn_of_slips(sources, lines, f"the '{split}' split" if split else f"the input and reference {number}")
 
-    output = Path(options.output).expanduser() if options.output else None
+    output = as_path(options.output, "output") if options.output else None
     with results_file(output, *test_set.files) if output else contextlib.nullcontext() as file:
         texts, as_written = zip(*translate(), strict=True)
         if file:

@@ -4,13 +4,13 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
 from cas_lstm_plugins.analysis.embedding import BY_WORD, POOLS, WORD_POOLS, Embedding
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.families import FAMILIES, LANGUAGE_MODELLING, Runtime, family_of
+from cas_lstm_plugins.families import FAMILIES, LANGUAGE_MODELLING, TRANSLATION, Runtime, family_of
 from cas_lstm_plugins.families.loading import open_ensemble
 from cas_lstm_plugins.text.files.reading import STDIN, name_of
 from cas_lstm_plugins.text.files.segments import TextLayout
@@ -18,6 +18,10 @@ from cas_lstm_plugins.text.vocabularies.subwords import split_words
 from cas_lstm_plugins.text.vocabularies.units import WordForm, read_lm_blocks
 from casctl.commands import options, probing
 from casctl.display import terminal
+
+if TYPE_CHECKING:
+    import numpy as np
+    from torch import Tensor
 
 _LONGEST_WORD = 256  # characters; NumPy gives every entry of `word` the room of the longest
 
@@ -32,11 +36,11 @@ def _check_words(texts: Sequence[str], source: Path) -> None:
             )
 
 
-def _arrays(texts: Sequence[str], vectors: Any, by_word: bool) -> dict[str, Any]:
+def _arrays(texts: Sequence[str], vectors: "Tensor | list[Tensor]") -> dict[str, "np.ndarray"]:
     """What the file holds. No array has Python objects, so reading it needs no pickle."""
     import numpy as np
 
-    if not by_word:
+    if not isinstance(vectors, list):
         return {"vectors": vectors.numpy(), "line": np.arange(1, len(texts) + 1)}
     words = [split_words(terminal.as_text(text)) for text in texts]
     return {
@@ -73,6 +77,7 @@ def embed(
         str, Option(metavar="|".join(WORD_POOLS), help="Which of a word's tokens stand for it.")
     ] = Embedding.word_pool,
     readings: Annotated[bool, Option("--readings", help="Give what the stack reads, not the hidden states.")] = False,
+    tag: options.Tag = None,
     lowercase: probing.Lowercase = False,
     split_punctuation: probing.SplitPunctuation = False,
     ptb_form: probing.PTBForm = False,
@@ -97,6 +102,8 @@ def embed(
         is_language_model = family is LANGUAGE_MODELLING
         if not is_language_model:
             options.refuse_unused(context, probing.FORM_OPTIONS, family.models_title)
+        if family is not TRANSLATION:
+            options.refuse_unused(context, {"tag"}, family.models_title)
         layout = TextLayout(text_column, lines)
         blocks = read_lm_blocks(source, folders[0].manifest.unit, encoding, layout=layout, compose=False)
         texts = list(itertools.chain.from_iterable(blocks))
@@ -108,7 +115,9 @@ def embed(
             runtime = Runtime(device, length_limit, precision)
             form = WordForm(lowercase=lowercase, split_punctuation=split_punctuation, ptb=ptb_form)
             model = probing.load(folders, runtime, form) if is_language_model else family.load(folders, runtime)
-            arrays = _arrays(texts, model.embed(texts, **dataclasses.asdict(embedding)), pool == BY_WORD)
+            if family is TRANSLATION:
+                model = model.tagged(tag)
+            arrays = _arrays(texts, model.embed(texts, **dataclasses.asdict(embedding)))
         np.savez(file.buffer, **arrays)
     rows, width = arrays["vectors"].shape
     terminal.note(f"Wrote {output}: {rows:,} vectors of {width}, one for each {'word' if pool == BY_WORD else 'line'}.")

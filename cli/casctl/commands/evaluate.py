@@ -56,6 +56,9 @@ def evaluate(
             metavar="NAME", help="Evaluate each run, or a sweep's runs, on its own; keep that for compare and report."
         ),
     ] = None,
+    tag: Annotated[
+        str | None, Option(metavar="NAME", help="The tag to translate with.", show_default="a split's own")
+    ] = None,
     beam: options.Beam = None,
     length_penalty: options.LengthPenalty = Decoding.length_penalty,
     tokenize: Annotated[

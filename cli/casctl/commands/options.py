@@ -25,6 +25,7 @@ Device = Annotated[
 ModelPrecision = Annotated[
     str, Option(metavar="fp32|int8", help="int8 is faster on a CPU, and changes results slightly.")
 ]
+Tag = Annotated[str | None, Option(metavar="NAME", help="A translator's tag, to put before each source.")]
 Encoding = Annotated[str, Option(help="Of input files with no byte-order mark, such as cp1252.")]
 Output = Annotated[Path | None, Option("--output", "-o", help="Write here, not to standard output.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

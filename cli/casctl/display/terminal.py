@@ -4,19 +4,18 @@ import contextlib
 import itertools
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from rich import box
 from rich.console import Console
-from rich.live import Live
-from rich.spinner import Spinner
 from rich.table import Table
-from rich.text import Text
 
 from cas_lstm_plugins.inference.evaluation import results_file, warn_if_partial
 from cas_lstm_plugins.inference.metrics import Metrics
+from cas_lstm_plugins.processes import Announce
+from cas_lstm_plugins.progress import Progress
 from cas_lstm_plugins.records import json_text
 from cas_lstm_plugins.text.files.reading import STDIN
 
@@ -94,15 +93,9 @@ def as_text(line: str) -> str:
     return line.encode(errors="surrogateescape").decode(errors="replace")
 
 
-@contextlib.contextmanager
-def status(message: str, show: bool = True) -> Iterator[Callable[[str], None]]:
+def status(message: str, show: bool = True) -> contextlib.AbstractContextManager[Announce]:
     """A spinner on a terminal, and a function that changes its text."""
-    if not (show and err.is_terminal):
-        yield lambda message: None
-        return
-    spinner = Spinner("dots", Text(message))
-    with Live(spinner, console=err, transient=True, redirect_stdout=False):
-        yield lambda message: spinner.update(text=Text(message))
+    return Progress(show and err).live(message)
 
 
 def started(blocks: Iterator[list[_Item]], source: Path) -> Iterator[list[_Item]]:
