@@ -221,3 +221,14 @@ def test_references_among_back_translated_targets_are_an_overlap(tmp_path, caplo
     synthetic = [(f"Anders: {source}", target) for source, target in PAIRS[200:]]
     preprocess("translation", train=[Corpus(PAIRS[:200]), Corpus(synthetic)], valid=PAIRS[-20:], out=tmp_path / "d")
     assert "'valid' split overlaps the training text: 20 of its 20" in caplog.text
+
+
+def test_sides_that_contradict_the_given_languages_are_refused(tmp_path, caplog):
+    options = {"valid_size": 10, "vocab_size": 100, "out": tmp_path / "d"}
+    with pytest.raises(UserError, match="opposite order to the languages, en to de"):
+        preprocess("translation", train=PAIRS, source_lang="en", target_lang="de", **options)
+    with pytest.raises(UserError, match="<train 2 sources> and <train 2 targets> are in the opposite order"):
+        train = [Corpus(PAIRS), Corpus([pair[::-1] for pair in PAIRS])]
+        preprocess("translation", train=train, source_lang="de", target_lang="en", **options)
+    preprocess("translation", train=PAIRS, source_lang="de", target_lang="en", **options)
+    assert "opposite" not in caplog.text

@@ -12,9 +12,10 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.families.translation.info import choose_tag
 from cas_lstm_plugins.storage import data_writing
 from cas_lstm_plugins.text.files.in_memory import Text, pair_files
-from cas_lstm_plugins.text.files.pairs import PairColumns, PairFile
+from cas_lstm_plugins.text.files.pairs import PairColumns, PairFile, misplaced_languages
 from cas_lstm_plugins.text.files.reading import STDIN, composed
 from cas_lstm_plugins.text.files.segments import EVERY_LINE, TextLayout, read_pairs
+from cas_lstm_plugins.text.tables.table import peek
 
 logger = logging.getLogger(__name__)
 
@@ -97,6 +98,7 @@ class CorpusReader:
     encoding: str
     layout: TextLayout = EVERY_LINE
     pair_file: PairFile | None = None
+    claimed: _Codes = (None, None)  # the languages that the sides are said to have, if nothing else shows them
 
     def __str__(self) -> str:
         return " and ".join(map(str, dict.fromkeys(self.sides)))
@@ -111,9 +113,11 @@ class CorpusReader:
         """As the columns' names or the files' endings show them."""
         return self.pair_file.languages if self.pair_file else _languages_in_names(self.files)
 
-    def open(self, split: str, wanted: PairColumns, layout: TextLayout) -> None:
+    def open(self, split: str, wanted: PairColumns, layout: TextLayout, runs_like_first: bool) -> None:
         """Choose a table's columns. One file as both sides is refused if it is a table, and else draws a warning."""
         self.layout = layout
+        if isinstance(self.files, tuple) and self.languages != wanted.languages and runs_like_first:
+            self.claimed = wanted.languages
         if isinstance(self.files, Path):
             self.pair_file = PairFile(self.files, wanted, self.encoding)
         elif self.files[0] == self.files[1] and layout.column == layout.reference_column:
@@ -125,9 +129,22 @@ class CorpusReader:
         if self.pair_file:
             return self.pair_file.read(compose=False, note_no_breaks=note_no_breaks)
         layout = dataclasses.replace(self.layout, keep_entities=keep_entities)
-        return read_pairs(
+        pairs = read_pairs(
             *self.sides, self.encoding, titles=titles, note_no_breaks=note_no_breaks, layout=layout, compose=False
         )
+        return self._in_order(pairs) if any(self.claimed) else pairs
+
+    def _in_order(self, pairs: Iterator[Pair]) -> Iterator[Pair]:
+        """Close languages are mistaken for each other, so it takes both sides to refuse a corpus."""
+        sample, pairs = peek(pairs, all)
+        misplaced = misplaced_languages([[pair[side] for pair in sample] for side in (0, 1)], self.claimed)
+        source, target = (code or "?" for code in self.claimed)
+        fault = f"To judge by their words, {self} are in the opposite order to the languages, {source} to {target}."
+        if misplaced == 2:
+            raise UserError(f"{fault} Put the source first, or correct --source-lang and --target-lang.")
+        if misplaced:
+            logger.warning("%s Check that the source comes first.", fault)
+        yield from pairs
 
 
 def _readers(split: str, given: Corpora, encoding: str) -> list[CorpusReader]:
@@ -201,5 +218,5 @@ def open_corpora(
         shown = (None, None) if like is corpus or not _are_two(like.languages) else like.languages
         source, target = shown if like is not first else (wanted.languages[n] or shown[n] for n in (0, 1))
         columns = PairColumns((source, target), wanted.columns, other_languages=corpus.tag != first.tag)
-        corpus.open(name, columns, layout)
+        corpus.open(name, columns, layout, runs_like_first=model is first)
     return corpora, _choose_languages(wanted.languages, [corpus.languages for corpus in training])

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -118,16 +118,16 @@ def _unclear_columns(table: Table, candidates: Sequence[int]) -> UserError:
     )
 
 
-def _is_reversed(table: Table, columns: Sequence[int], languages: Sequence[str | None]) -> bool:
-    """Whether a side's language is found in the other side's column, and not in its own."""
-    texts = [" ".join(table.values(column))[:5000] for column in columns]
+def misplaced_languages(sides: Sequence[Iterable[str]], languages: Sequence[str | None]) -> int:
+    """How many of the two languages are found in a sample of the other side's lines, and not in their own."""
+    texts = [" ".join(lines)[:5000] for lines in sides]
     if not any(languages) or min(map(len, texts)) < _ENOUGH_TO_IDENTIFY:
-        return False
+        return 0
     import py3langid
 
     found = [(py3langid.classify(text)[0],) for text in texts]
     wanted = [names.language_tag(code or "")[:1] for code in languages]
-    return any(found[1 - side] == wanted[side] != found[side] for side in (0, 1))
+    return sum(found[1 - side] == wanted[side] != found[side] for side in (0, 1))
 
 
 class PairFile:
@@ -156,7 +156,7 @@ class PairFile:
             )
         self.languages = (_language_of(table, source), _language_of(table, target))
         is_guess = not any((*wanted.columns, *self.languages, wanted.other_languages))
-        if is_guess and _is_reversed(table, self._columns, wanted.languages):
+        if is_guess and misplaced_languages(list(map(table.values, self._columns)), wanted.languages):
             raise UserError(
                 f"{table.name}: to judge by their words, the columns are in the opposite order to the languages. "
                 f"If so, give --source-column {target + 1} --target-column {source + 1}, and if not, the reverse."
