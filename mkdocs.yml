@@ -29,6 +29,7 @@ nav:
       - guides/pytorch.md
       - guides/compiling.md
       - guides/stack-in-a-gpt.md
+      - guides/hugging-face.md
       - guides/fairseq.md
   - Reference:
       - reference/cli.md

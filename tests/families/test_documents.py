@@ -303,3 +303,11 @@ def test_capitals_give_back_what_the_vocabulary_knows(language, line):
     recaser = Recaser({piece: 100 * counts[piece] for piece in subwords.pieces}, "mixed")
     assert recaser.recase(in_capitals(line, language)) == recaser.recase(line) == line
     assert Recaser(counts, "lower").recase(line) == line.lower()
+
+
+def test_a_title_is_respelt_and_ordinary_german_is_not():
+    counts = {"▁Ein": 90, "▁Junge": 30, "▁junge": 30, "▁am": 50, "▁See": 9, "▁rennt": 20, "▁sehr": 40, "▁usa": 0}
+    recaser = Recaser(counts, "mixed")
+    for ordinary in ("Ein Junge am See", "Ein Junge beim Surfen am USA-See"):
+        assert recaser.recase(ordinary) == ordinary
+    assert recaser.recase("Ein See Rennt am See") == recaser.recase("Ein See RENNT am See") == "Ein See rennt am See"

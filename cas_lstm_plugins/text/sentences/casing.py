@@ -24,6 +24,7 @@ _REMEMBERED_WORDS = 20_000
 _LONGEST_MINOR_WORD = 4  # letters; a title may leave these in lower case
 # Costs are in nats.
 _UNKNOWN_COST = 30.0
+_COMMON_COST = math.log(5000)
 _CAPITAL_COST = 2.0  # many of a capital's uses only began a sentence
 
 
@@ -64,17 +65,6 @@ def is_in_capitals(text: str) -> bool:
     """Whether a text has several letters, and nearly all are capitals. Some writers keep ß, or the s of "CDs"."""
     capitals = sum(map(str.isupper, text))
     return capitals > 1 and capitals >= 0.8 * sum(map(str.isalpha, text))
-
-
-def _is_in_title_case(sentence: str) -> bool:
-    words = [word[0] for word in map(_WORD.search, sentence.split()) if word]  # of "T-shirt", only the "T"
-    capitalised = [word[0].isupper() for word in words]
-    major = [word[0].isupper() for word in words if len(word) > _LONGEST_MINOR_WORD]
-    return all(major) and capitalised[-1] and sum(capitalised) > max(1, len(words) / 2)
-
-
-def _is_emphasised(word: str) -> bool:
-    return len(word) > 2 and word.isupper()
 
 
 class Recaser:
@@ -141,18 +131,37 @@ class Recaser:
             return lambda word: self._respelt(word).lower() if word.isupper() else word.replace("\u0130", "i").lower()
         if is_in_capitals(sentence):
             return self._respelt
-        if _is_in_title_case(sentence) or (self._case == "mixed" and sentence.islower()):
+        if self._is_in_title_case(sentence) or (self._case == "mixed" and sentence.islower()):
             return self._if_known
-        if any(_is_emphasised(word) and self._if_known(word) != word for word in words):
-            return lambda word: self._if_known(word) if _is_emphasised(word) else word
+        if any(map(self._is_emphasised, words)):
+            return lambda word: self._respelt(word) if self._is_emphasised(word) else word
         return None
 
+    def _is_in_title_case(self, sentence: str) -> bool:
+        """German has many capitals too, so some must be on words that the vocabulary has in lower case."""
+        words = [word[0] for word in map(_WORD.search, sentence.split()) if word]  # of "T-shirt", only the "T"
+        minor = [word for word in words if not word[0].isupper()]
+        if any(len(word) > _LONGEST_MINOR_WORD for word in minor):
+            return False
+        surprising = [word for word in words[1:] if word.istitle() and self._is_rarer(word, self._respelt(word))]
+        return 2 * len(surprising) > len(minor)
+
+    def _is_emphasised(self, word: str) -> bool:
+        """A word in capitals may be an acronym, and a short one probably is, unless it spells a very common word."""
+        if not word.isupper() or len(word) < 3 or not self._is_rarer(word, self._respelt(word)):
+            return False
+        return len(word) > 3 or self._costs[WORD_START + self._respelt(word)] < _COMMON_COST
+
+    def _is_rarer(self, word: str, spelling: str) -> bool:
+        """Whether the vocabulary has that spelling as a whole word, and far more often than this one."""
+        return self._counts.get(WORD_START + spelling, 0) > 10 * self._counts.get(WORD_START + word, 0)
+
     def _if_known(self, word: str) -> str:
-        """The word may be a name or an acronym, so it changes only where the vocabulary knows better."""
+        """A word of a title, or of a line with no capitals. Its accents are as they were meant."""
+        if word.isupper() and len(word) > 1:
+            return self._respelt(word) if self._is_emphasised(word) else word
         spelling = self._respelt(word)
-        is_known = WORD_START + spelling in self._costs or not word.isupper()
-        is_same_word = word.isupper() or spelling.lower() == word.replace("\u0130", "i").lower()
-        return spelling if is_known and is_same_word else word
+        return spelling if word.isupper() or spelling.lower() == word.replace("\u0130", "i").lower() else word
 
     def _respelt(self, word: str) -> str:
         if len(word) > _LONGEST_WORD:
