@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -21,7 +21,6 @@ from cas_lstm_plugins.storage import splits
 from cas_lstm_plugins.storage.manifest import DataManifest, Manifest, read_manifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.text.files.reading import name_of
-from cas_lstm_plugins.text.files.segments import TextLayout, read_segments
 from cas_lstm_plugins.text.vocabularies import units
 from cas_lstm_plugins.text.vocabularies.unknown_text import warn_if_many_unknown
 
@@ -203,12 +202,6 @@ class Family(ABC, Generic[Options, Loaded]):
         return splits.choose_split(data or splits.text_folder(folder), name, endings)
 
     # Inspecting. Tokens here have no end-of-sentence.
-
-    takes_targets: ClassVar[bool] = False  # whether the user may say what the decoder should write
-
-    def read_lines(self, manifest: Manifest, path: Path, encoding: str, layout: TextLayout) -> Iterable[str]:
-        """The raw lines of a user's file."""
-        return read_segments(path, encoding, layout=layout)
 
     def line_preparer(self, manifest: Manifest) -> Callable[[str, int], str]:
         """A function from a raw line and its side, 0 for the source, to the text that the vocabulary encodes."""

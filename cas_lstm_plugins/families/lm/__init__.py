@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from cas_lstm_plugins.analysis.parsing import ParseMetrics
@@ -21,8 +20,7 @@ from cas_lstm_plugins.inference.evaluation import Evaluation
 from cas_lstm_plugins.processes import Announce
 from cas_lstm_plugins.storage.manifest import DataManifest, Manifest, ModelManifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
-from cas_lstm_plugins.text.files.segments import TextLayout
-from cas_lstm_plugins.text.vocabularies.units import WordForm, read_lm_lines
+from cas_lstm_plugins.text.vocabularies.units import WordForm
 from cas_lstm_plugins.text.vocabularies.unknown_text import warn_if_many_unknown
 
 if TYPE_CHECKING:
@@ -127,9 +125,6 @@ class LMFamily(Family[LMEvalOptions, "LanguageModel"]):
         assert isinstance(metrics, LMMetrics | SuiteMetrics | ParseMetrics)
         is_of_a_stream = isinstance(metrics, LMMetrics) and metrics.state_across_lines
         return is_trained_on_a_stream(manifest.arch) and not is_of_a_stream and not metrics.warm_start
-
-    def read_lines(self, manifest: Manifest, path: Path, encoding: str, layout: TextLayout) -> Iterable[str]:
-        return read_lm_lines(path, manifest.unit, encoding, layout=layout)
 
     def line_preparer(self, manifest: Manifest) -> Callable[[str, int], str]:
         form = WordForm.from_name(manifest.text_form)

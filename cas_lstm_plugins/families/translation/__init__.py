@@ -52,7 +52,6 @@ class TranslationFamily(Family[TranslationEvalOptions, "Translator"]):
     }
     length_options = ("max_source_positions", "max_target_positions")
     has_python_api = True
-    takes_targets = True
 
     def text_endings(self, manifest: Manifest) -> Sequence[str]:
         return _languages(manifest)

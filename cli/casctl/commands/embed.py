@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -114,10 +114,14 @@ def embed(
         with terminal.status("Embedding"):
             runtime = Runtime(device, length_limit, precision)
             form = WordForm(lowercase=lowercase, split_punctuation=split_punctuation, ptb=ptb_form)
-            model = probing.load(folders, runtime, form) if is_language_model else family.load(folders, runtime)
-            if family is TRANSLATION:
-                model = model.tagged(tag)
-            arrays = _arrays(texts, model.embed(texts, **dataclasses.asdict(embedding)))
-        np.savez(file.buffer, **arrays)
+            embed_texts: Callable[..., Tensor | list[Tensor]]
+            if is_language_model:
+                embed_texts = probing.load(folders, runtime, form).embed
+            elif family is TRANSLATION:
+                embed_texts = TRANSLATION.load(folders, runtime).tagged(tag).embed
+            else:
+                embed_texts = family.load(folders, runtime).embed
+            arrays = _arrays(texts, embed_texts(texts, **dataclasses.asdict(embedding)))
+        np.savez(file.buffer, **arrays)  # type: ignore[arg-type]  # a key might be allow_pickle
     rows, width = arrays["vectors"].shape
     terminal.note(f"Wrote {output}: {rows:,} vectors of {width}, one for each {'word' if pool == BY_WORD else 'line'}.")

@@ -7,12 +7,13 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
-from cas_lstm_plugins.families import family_of
+from cas_lstm_plugins.families import LANGUAGE_MODELLING, TRANSLATION, family_of
 from cas_lstm_plugins.families.loading import open_model
 from cas_lstm_plugins.families.translation.info import tag_tokens
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.text.files.reading import STDIN, name_of
-from cas_lstm_plugins.text.files.segments import TextLayout, read_pairs
+from cas_lstm_plugins.text.files.segments import TextLayout, read_pairs, read_segments
+from cas_lstm_plugins.text.vocabularies.units import read_lm_lines
 from casctl.commands import options
 from casctl.display import terminal
 
@@ -25,7 +26,10 @@ def _read_rows(
     """The first lines, each with its target if there are any."""
     if reference:
         return list(itertools.islice(read_pairs(source, reference, encoding, layout=layout), count))
-    lines = family_of(folder.manifest).read_lines(folder.manifest, source, encoding, layout)
+    if family_of(folder.manifest) is LANGUAGE_MODELLING:
+        lines = read_lm_lines(source, folder.manifest.unit, encoding, layout=layout)
+    else:
+        lines = read_segments(source, encoding, layout=layout)
     return [(line, None) for line in itertools.islice(lines, count)]
 
 
@@ -58,7 +62,7 @@ def inspect(
         Path | None, Option("--input", "-i", help="One sentence a line.", show_default="standard input")
     ] = None,
     reference: Annotated[Path | None, Option(help="Their translations.", show_default="the model's own")] = None,
-    tag: Annotated[str | None, Option(metavar="NAME", help="A translator's tag, to put before each source.")] = None,
+    tag: options.Tag = None,
     output: options.Picture = None,
     line: Annotated[int, Option(min=1, help="The line of --input to show token by token.")] = 1,
     max_lines: Annotated[int, Option(min=1, help="The most lines to count in the histograms.")] = 1000,
@@ -96,7 +100,7 @@ def inspect(
     if (has_text and (source or reference or text_column)) or (not has_text and target is not None):
         raise UserError("Give either --text with its --target, or --input with its --reference.")
     folder = open_model(model, checkpoint)
-    if (target is not None or reference) and not family_of(folder.manifest).takes_targets:
+    if (target is not None or reference) and family_of(folder.manifest) is not TRANSLATION:
         raise UserError("--target and --reference are for translation. Leave them out.")
     prefix = tag_tokens(folder.vocabulary, folder.manifest.details.get("tags"), tag)
     if text is not None:

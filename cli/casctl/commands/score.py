@@ -103,9 +103,7 @@ def score(
         Path, Option("--input", "-i", help="Lines to score, or sources.", show_default="standard input")
     ] = STDIN,
     reference: Annotated[Path | None, Option(help="For a translation model, the translations to score.")] = None,
-    tag: Annotated[
-        str | None, Option(metavar="NAME", help="For a translation model with tags, the one to put before each source.")
-    ] = None,
+    tag: options.Tag = None,
     output: options.Output = None,
     per_token: Annotated[
         bool, Option("--per-token", help="For a language model, print a table of each token's surprisal.")
