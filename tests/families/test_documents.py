@@ -189,6 +189,7 @@ CUE = "1\n00:00:01,000 --> 00:00:02,000\n"
         (f'{CUE}<font color="red">- The dog</font>\n<font color="red">- The cat</font>', "The dog|The cat"),
         ("The dog sees\n**the cat**.", "The dog sees the cat."),
         (f"{CUE}我们今天\n去公园。", "我们今天去公园。"),
+        ("The dog sees %s. Cats sleep.", "The dog sees.|Cats sleep."),
         ("<a>dog</a><a>cat</a>", "dog cat"),
         ("<button>The dog</button><button>The cat</button>", "The dog|The cat"),
         ("|The dog|The cat|\n\nThe dog\tThe cat", "The dog|The cat|The dog|The cat"),

@@ -22,7 +22,7 @@ from cas_lstm_plugins.text.vocabularies.subwords import tidy
 _WELL_KNOWN = 100  # uses of a subword
 _MOST_SPANS = 50  # in a sentence; placing each takes a pass over it
 # What the splitter sees in place of each character of a span. A word must not look like an abbreviation.
-_MASKS = {Kind.WORD: "A", Kind.ENTITY: "a", Kind.OPEN: "(", Kind.CLOSE: ")"}
+_MASKS = {Kind.WORD: "a", Kind.ENTITY: "a", Kind.OPEN: "(", Kind.CLOSE: ")"}
 _LEAD = regex.compile(r"(?:[\s\ufeff]|\(*\p{Pd}+(?![\d\p{Pd}]))*+")  # with a speaker's dash, and any tag before it
 _NEXT_WORD = regex.compile(r"\s+(\p{Lu}\w*)")
 _QUOTE = regex.compile(r"""["\p{Ps}\p{Pe}\p{Pi}\u00bb\u201d\u203a]""")
@@ -144,6 +144,8 @@ class SentenceFinder:
         characters = list(text)
         for span in spans:
             characters[span.start : span.end] = _MASKS.get(span.kind, " ") * len(span.text)
+            if span.kind is Kind.WORD:  # it may begin a sentence
+                characters[span.start] = "A"
         masked = "".join(characters)
 
         step = self._habits.sentences

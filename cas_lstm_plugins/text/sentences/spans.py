@@ -254,8 +254,7 @@ class Restorer:
         if not ends and is_word(self._masked[opening.end : closing.start]):  # no word attends to them
             near = self._place(opening, fragments)
             words = [place for place, fragment in enumerate(fragments) if fragment.is_word]
-            place = min(words, key=lambda place: abs(place - near), default=None)
-            ends = None if place is None else (place, place + 1)
+            ends = min(((place, place + 1) for place in words), key=lambda ends: abs(ends[0] - near), default=None)
         if ends and not is_word(self._masked[closing.start - 1]):  # as in "**Note:**"
             ends = ends[0], _after_punctuation(fragments, ends[1])
         return ends
