@@ -15,6 +15,7 @@ nav:
       - guides/training.md
       - guides/translation.md
       - guides/documents.md
+      - guides/back-translation.md
       - guides/language-modelling.md
       - guides/classification.md
       - guides/input-files.md
@@ -26,6 +27,7 @@ nav:
       - guides/syntax.md
       - guides/synthetic-tasks.md
       - guides/pictures.md
+      - guides/python.md
       - guides/pytorch.md
       - guides/compiling.md
       - guides/stack-in-a-gpt.md

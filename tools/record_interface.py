@@ -69,6 +69,7 @@ def load_stored_models():
 def model_methods(model):
     """The public methods of a loaded model, which are those that are named after a command, and a few more."""
     names = [*typer.main.get_command(app).commands, "nbest", "align", "with_text_form"]
+    names += ["score_continuations", "next_token"]
     return {name: getattr(model, name) for name in names if inspect.ismethod(getattr(model, name, None))}
 
 

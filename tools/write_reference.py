@@ -128,7 +128,8 @@ def mentioned_dataclasses(method):
 def dataclass_blocks(cls):
     """The fields are shown as the source has them, since their comments explain them."""
     names = "|".join(field.name for field in dataclasses.fields(cls))
-    source = re.sub(r'(?s)""".*?"""', "", inspect.getsource(cls))
+    sources = (inspect.getsource(base) for base in reversed(cls.__mro__) if dataclasses.is_dataclass(base))
+    source = re.sub(r'(?s)""".*?"""', "", "".join(sources))
     fields = re.findall(rf"^ {{4}}((?:{names}):.*)", source, re.MULTILINE)
     is_documented = not cls.__doc__.startswith(f"{cls.__name__}(")  # otherwise `dataclass` has made one up
     return [f"### {cls.__name__}", docstring(cls) if is_documented else "", code_block("py", "\n".join(fields))]
