@@ -2,6 +2,7 @@
 
 A share is the time that the model's matrix products alone would take, over the time that the call took. Those products
 are counted from the weights and the real tokens, with no padding, and run at this machine's best float32 rate.
+Attention and the stacks' charts are not counted, so long lines lower the share of a model that has them.
 The models are untrained, so a translation runs to its length limit, unless --translator gives a trained one.
 """
 
@@ -92,7 +93,7 @@ def cpu_seconds(work: Callable[[], object]) -> float:
 def command_seconds(*words: object) -> float:
     command = [sys.executable, "-m", "casctl", *map(str, words)]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    return cpu_seconds(lambda: subprocess.run(command, env=environment, check=True, capture_output=True))
+    return cpu_seconds(lambda: subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL))
 
 
 def best_rate() -> float:
@@ -126,6 +127,7 @@ class Call:
         self._folder = read_model_folder(folder, "best")
         self._vocabulary = self._folder.vocabulary
         self._lines = lines
+        scratch = Path(tempfile.mkdtemp(dir=scratch))
         self.words: list[object] = [name, folder, "--input", write(scratch / "input.txt", lines)]
         self.run = functools.partial(getattr(model, name), lines)
         if name == "embed":

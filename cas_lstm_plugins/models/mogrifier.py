@@ -196,21 +196,22 @@ class MogrifierDecoder(StreamDecoder):
 
     def stepper(self, rows: int) -> Stepper:
         run_layers = self.reader.rnn.decoding_stepper(rows)
+        embeddings = self.reader.embed.weight.detach()
 
         def start(batch: int, source: Encoded | None) -> DecoderState:
-            return _DecoderState(self.reader, run_layers, by_layer(self._first_states(batch, source)))
+            return _DecoderState(embeddings, run_layers, by_layer(self._first_states(batch, source)))
 
         return Stepper(start, self.softmaxes.stepper(rows, self.temperature))
 
 
 @dataclass
 class _DecoderState(StreamState):
-    reader: Reader
+    embeddings: Tensor
     run_layers: RunLayers
     layers: list[State]
 
     def step(self, tokens: Tensor) -> Tensor:
-        _, self.layers = self.run_layers(self.reader.embedded(tokens), self.layers)
+        _, self.layers = self.run_layers(self.embeddings.index_select(0, tokens), self.layers)
         return _sum_of_outputs(self.layers)
 
     def recurrent_states(self) -> Tensor:

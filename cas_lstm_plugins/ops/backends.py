@@ -125,9 +125,12 @@ def _has_triton() -> bool:
 
 
 @contextlib.contextmanager
-def without_compiling() -> Iterator[None]:
-    """Let "auto" choose the portable back end on a CPU, for work that takes less time than Numba needs to start."""
-    token = _may_compile.set(False)
+def without_compiling(is_small: bool = True) -> Iterator[None]:
+    """Let "auto" choose the portable back end on a CPU, for work that takes less time than Numba needs to start.
+
+    An operator that finds its work is not small after all can undo that for itself.
+    """
+    token = _may_compile.set(not is_small)
     try:
         yield
     finally:

@@ -28,8 +28,10 @@ _mask_operator.register_fake(lambda like, dropped_levels: like.new_empty(like.sh
 
 def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
     """Inverted dropout on any shape. On the CPU the rate is rounded to a multiple of 2^-16."""
+    if not training:
+        return x
     dropped_levels = round(rate * _LEVELS)
-    if not (training and x.is_cpu and 0 < dropped_levels < _LEVELS) or needs_builtin_ops():
+    if not (x.is_cpu and 0 < dropped_levels < _LEVELS) or needs_builtin_ops():
         return F.dropout(x, rate, training)
     if needs_custom_op():
         # Compilers merge calls that have the same arguments. A new empty tensor keeps each draw apart.

@@ -16,8 +16,11 @@ from cas_lstm_plugins.models.base import DataShape, EncoderDecoder
 from cas_lstm_plugins.models.streaming import Memory
 from cas_lstm_plugins.nn import StackAttention
 from cas_lstm_plugins.nn.multilayer_rnn import keep_packed
+from cas_lstm_plugins.ops.backends import without_compiling
 from cas_lstm_plugins.ops.stack import StackState, action_shape, decoding, guard
 from cas_lstm_plugins.ops.stack.api import empty_stacks
+from cas_lstm_plugins.ops.stack.chart import NumbaChart
+from cas_lstm_plugins.ops.stack.dispatch import MANY_STEPS
 from cas_lstm_plugins.text.vocabularies.subwords import EOS, PAD
 
 SYMBOLS = 23
@@ -206,6 +209,19 @@ def test_the_guarded_stack_takes_over_where_the_kernel_cannot_vouch(window, caus
     assert (guard.counts["sequences"] > before) == (cause != "length" or window is not None)
     expected, _ = StackState(bottom.expand(len(actions), -1), "reference", window).advance(actions, values)
     assert_close(readings, expected[:, -1], atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("length", "is_compiled"), [(MANY_STEPS, False), (MANY_STEPS + 3, True)])
+def test_only_a_long_line_alone_starts_the_nondeterministic_kernels(length, is_compiled, monkeypatch):
+    monkeypatch.delenv("CAS_BACKEND")
+    layer = stack_layer("nondeterministic", None)
+    with without_compiling():
+        steps = layer.stepper(4)(1)
+        [x], output = branch(steps, [lambda rows: [torch.randn(rows, 12)]] * length)
+        _, state = layer.step(x)
+        assert isinstance(steps._stacks._stacks, decoding.SharedCharts) == is_compiled
+        assert isinstance(state._reader._chart._fast, NumbaChart) == is_compiled
+        assert_close(output, layer(x)[:, -1], atol=1e-4, rtol=1e-4)
 
 
 def test_decoding_keeps_to_the_length_limit():

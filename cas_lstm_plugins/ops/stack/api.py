@@ -4,14 +4,19 @@ Compilers and exports see both as one operator, `torch.ops.cas_lstm_plugins.stac
 limit and the range guard all act inside it, on the data of each call.
 """
 
+import functools
 import numbers
+import operator
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.ops.backends import choose_backend, without_compiling
 from cas_lstm_plugins.ops.modes import define_operator, needs_custom_op
+from cas_lstm_plugins.ops.stack.dispatch import MANY_STEPS
 from cas_lstm_plugins.ops.stack.sequence import check_inputs, run_sequences, zero_results
 from cas_lstm_plugins.ops.stack.state import StackState
 
@@ -69,13 +74,51 @@ def empty_stacks(
     rows: int, action_shape: torch.Size, width: int, bottom: Tensor | None, bound: int | None, backend: str, fused: bool
 ) -> Stacks:
     """Stacks for decoding. They may be `fused` on a CPU in float32. `bottom` is [rows, width], as for `run_stack`."""
-    if not fused:
-        return StackState(bottom, backend, bound)
+    make_fused = functools.partial(_fused_stacks, rows, action_shape, width, bottom, bound)
+    if fused:
+        return make_fused()
+    if bottom is not None and bound is None and bottom.is_cpu and bottom.dtype == torch.float32:
+        return _FusedIfLong(StackState(bottom, backend), backend, make_fused)
+    return StackState(bottom, backend, bound)
+
+
+def _fused_stacks(rows: int, action_shape: torch.Size, width: int, bottom: Tensor | None, bound: int | None) -> Stacks:
     from cas_lstm_plugins.ops.stack import decoding  # Numba is optional, and slow to import
 
     if bottom is None and bound is not None:
         return decoding.SharedCells(rows, width, bound)
     return decoding.SharedCharts(rows, action_shape, width, bottom, bound)
+
+
+class _FusedIfLong:
+    """Nondeterministic `Stacks` that keep off Numba for a short line. In a long one, fused stacks take over."""
+
+    def __init__(self, portable: Stacks, backend: str, make_fused: Callable[[], Stacks]) -> None:
+        self._stacks = portable
+        self._backend = backend
+        self._make_fused = make_fused
+        self._calls: list[Callable[[Stacks], object]] = []
+        self._steps = 0
+
+    def _remember(self, method: str, *arguments: Tensor) -> None:
+        if self._steps <= MANY_STEPS:
+            self._calls.append(operator.methodcaller(method, *(tensor.clone() for tensor in arguments)))
+
+    def step(self, actions: Tensor, values: Tensor) -> Tensor:
+        if self._steps == MANY_STEPS:
+            with without_compiling(is_small=False):
+                has_numba = choose_backend(self._backend, actions.device) == "numba"
+            if has_numba:
+                self._stacks = self._make_fused()
+                for call in self._calls:
+                    call(self._stacks)
+        self._steps += 1
+        self._remember("step", actions, values)
+        return self._stacks.step(actions, values)
+
+    def reorder(self, order: Tensor) -> None:
+        self._remember("reorder", order)
+        self._stacks.reorder(order)
 
 
 def _result(parts: tuple[Tensor, Tensor | None], actions: Tensor, values: Tensor) -> Tensor | tuple[Tensor, Tensor]:

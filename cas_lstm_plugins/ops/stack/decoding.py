@@ -19,17 +19,24 @@ from cas_lstm_plugins.ops.jit.compiling import Array, helper, kernel
 from cas_lstm_plugins.ops.jit.vectors import LANES, aligned_zeros, fma, load, padded, spread, store
 from cas_lstm_plugins.ops.stack import guard
 from cas_lstm_plugins.ops.stack.bounded_depth import numba_backend as bounded_depth
-from cas_lstm_plugins.ops.stack.chart import aligned_buffer, as_array
+from cas_lstm_plugins.ops.stack.chart import as_array
 from cas_lstm_plugins.ops.stack.nondeterministic import numba_backend as nondeterministic
 from cas_lstm_plugins.ops.stack.state import StackState
 from cas_lstm_plugins.ops.stack.superposition import numba_backend as superposition
 
-_FIRST_STEPS = 16  # that the first buffer has room for
+_STEPS_AHEAD = 16  # that a new buffer has room for
 _MOST_BOUNDED_STEPS = 256  # records are never freed, so a stack with a window then moves to a state of fixed size
 
 
 def _whole_vectors(size: int) -> int:
     return size + -size % LANES
+
+
+def _new_buffer(size: int) -> Array:
+    """Empty float64 that starts on a cache line. Unlike torch, numpy asks for huge pages, which spares page faults."""
+    block = np.empty(size + 8)
+    start = -(block.ctypes.data // 8) % 8
+    return block[start : start + size]
 
 
 @helper
@@ -149,7 +156,7 @@ class SharedCharts:
         # With a window, a column's rows are read in whole vectors from any element on.
         self._pitch = 0 if window is None else _whole_vectors(window * size) + LANES
         self._growth = np.zeros(rows)
-        self._cells = aligned_buffer(_FIRST_STEPS * rows * self._record_size(_FIRST_STEPS // 2))
+        self._cells = _new_buffer(0)
         self._used = 0
         self._columns: Array = np.empty((rows, 0), np.int64)
 
@@ -169,7 +176,7 @@ class SharedCharts:
         used = self._used + rows * size
         if used > len(self._cells):
             old = self._cells
-            self._cells = aligned_buffer(3 * used)
+            self._cells = _new_buffer(2 * used + _STEPS_AHEAD * rows * self._record_size(step + _STEPS_AHEAD))
             self._cells[: self._used] = old[: self._used]
         places = np.arange(self._used + self._header, used + self._header, size)
         self._columns = np.concatenate([self._columns, places[:, None]], axis=1)

@@ -1,5 +1,6 @@
 """Chooses the back end of a stack and makes its chart, and has the self-checks that Triton's kernels must pass."""
 
+import contextlib
 import functools
 import importlib
 import math
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.ops.backends import Draw, SelfCheck, asked_for, choose_backend
+from cas_lstm_plugins.ops.backends import Draw, SelfCheck, asked_for, choose_backend, without_compiling
 from cas_lstm_plugins.ops.stack.bounded_depth import BoundedDepthChart
 from cas_lstm_plugins.ops.stack.bounded_depth.reference import BoundedDepthReference
 from cas_lstm_plugins.ops.stack.guard import Float64Fallback, Guarded
@@ -19,6 +20,7 @@ from cas_lstm_plugins.ops.stack.windowed.reference import WindowedReference
 
 SUPERPOSITION = (3,)  # the shape of one step's actions; the other stack's is (Q, G, 2QG + Q)
 _MOST_CONFIGURATIONS = 64  # QG; above that, a kernel's tile outgrows the shared memory of many GPUs
+MANY_STEPS = 48  # of a nondeterministic stack with no window; its cubic time then repays starting Numba
 
 
 @functools.cache
@@ -30,9 +32,10 @@ def chart_class(stack: str, backend: str) -> Callable[..., Any]:
 
 def new_chart(actions: Tensor, backend: str) -> Guarded | Float64Fallback:
     """An empty chart with no bound, for actions like these [B, k, ...]."""
-    name = _choose(actions, backend, bounded=False)
     if actions.shape[2:] == SUPERPOSITION:
-        return Float64Fallback(chart_class("superposition", name)())
+        return Float64Fallback(chart_class("superposition", _choose(actions, backend, bounded=False))())
+    with without_compiling(is_small=False) if actions.size(1) > MANY_STEPS else contextlib.nullcontext():
+        name = _choose(actions, backend, bounded=False)
     make = chart_class("nondeterministic", name)
     return Float64Fallback(make()) if name == "reference" else Guarded(make)  # the reference is in log space already
 
