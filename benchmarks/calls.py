@@ -131,7 +131,7 @@ class Call:
         self.words: list[object] = [name, folder, "--input", write(scratch / "input.txt", lines)]
         self.run = functools.partial(getattr(model, name), lines)
         if name == "embed":
-            self.words += ["--output", scratch / "vectors.npy"]
+            self.words += ["--output", scratch / "vectors.npz"]
         elif name == "generate":
             self.words = [name, folder, "--samples", len(lines), "--max-tokens", NEW_TOKENS, "--seed", 1]
             self.run = functools.partial(model.generate, samples=len(lines), max_tokens=NEW_TOKENS, seed=1)
