@@ -6,6 +6,7 @@ time on one thread, and wall time on more. A row is left out if its models are n
 
 import argparse
 import functools
+import logging
 import multiprocessing
 import os
 import sys
@@ -127,11 +128,9 @@ def _ctranslate2(path: Path, precision: str, threads: int) -> Decode:
 
 @functools.cache
 def _load(decoder: Decoder, path: Path, threads: int) -> Decode:
-    import torch
-
     import cas_lstm_plugins
 
-    torch.set_num_threads(threads)
+    logging.disable(logging.WARNING)  # about single lines
     if decoder.program == "CTranslate2":
         return _ctranslate2(path, decoder.precision, threads)
     options = {"precision": "int8"} if decoder.precision == "int8" else {}
@@ -143,6 +142,9 @@ def _load(decoder: Decoder, path: Path, threads: int) -> Decode:
 
 def _time(decoder: Decoder, path: Path, threads: int, calls: list[list[str]]) -> tuple[float, list[str]]:
     """In a decoder's own process: the seconds that these calls take, and their results."""
+    import torch
+
+    torch.set_num_threads(threads)
     decode = _load(decoder, path, threads)
     clock = time.process_time if threads == 1 else time.perf_counter
     start = clock()

@@ -84,6 +84,23 @@ def test_a_packed_product_is_torchs_on_the_rounded_numbers(rows, inputs, outputs
     assert np.array_equal(packed.multiply(x.numpy(), relu=True), packed(x).relu())
 
 
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_a_large_product_is_the_same_on_two_threads(set_threads, int8):
+    packed = PackedLinear(torch.randn(1001, 200), torch.randn(1001), int8)
+    x = torch.randn(150, 200)
+    set_threads(1)
+    expected = packed(x)
+    set_threads(2)
+    assert torch.equal(packed(x), expected)
+
+
 @pytest.mark.parametrize("int8", [False, True])
 def test_zeros_and_nan_come_through_a_packed_product(int8):
     packed = PackedLinear(torch.tensor([[1.0, 2.0], [0.0, 0.0]]), torch.tensor([3.0, -torch.inf]), int8)
@@ -179,18 +196,14 @@ def test_lines_are_scored_as_by_a_whole_pass_and_in_int8_as_if_alone(model, monk
 
 
 @pytest.mark.parametrize("name", ["none"])
-def test_threads_share_out_batches_and_leave_torchs_count_alone(model, monkeypatch):
+def test_threads_share_out_batches_and_leave_torchs_count_alone(model, monkeypatch, set_threads):
     monkeypatch.setenv("CAS_BACKEND", "numba")
     sources = [source[:-1] for source in SOURCES] * 2
-    threads = torch.get_num_threads()
     found = {}
-    try:
-        for count in (1, 2):
-            torch.set_num_threads(count)
-            found[count] = Ensemble([model]).search(sources, beam=5, batch_size=2)
-            assert torch.get_num_threads() == count
-    finally:
-        torch.set_num_threads(threads)
+    for count in (1, 2):
+        set_threads(count)
+        found[count] = Ensemble([model]).search(sources, beam=5, batch_size=2)
+        assert torch.get_num_threads() == count
     assert found[1] == found[2]
 
 
