@@ -25,7 +25,7 @@ PAGES_AT_ONCE = 2
 MAKING_SHARED = threading.Lock()
 
 # What the manual speaks of as the reader's own: NAME.de, NAME.en and NAME.txt with so many lines, and reviews.csv.
-FILES = {"train": 100, "valid": 4, "test": 4, "new": 20, "new-valid": 4, "news": 3, "big": 4, "mono": 20}
+FILES = {"train": 100, "valid": 4, "test": 4, "new": 20, "new-valid": 4, "news": 3, "big": 4}
 FILES |= dict.fromkeys(("other", "lines", "story", "prompts"), 2)
 
 # Folders that any page may take for granted, and the commands that make them once for all pages.
@@ -50,6 +50,8 @@ SHORTER = [
     (r"^casctl download \S+", r"\g<0> --stand-in --head 12"),
     (r"^casctl preprocess (cfl \S+|reverse-copy)", r"\g<0> --train-size 20 --valid-size 10 --test-size 1"),
     (r"--arch mogrifier_reverse_copy.*", r"\g<0> -- --parameter-budget 0.2M"),
+    (r"^(head|tail) -n (\+?)500[01] ", r"\1 -n \g<2>6 "),
+    (r"--tag bt", "--tag bt --max-ratio 0"),  # after two updates, a model writes lines of any length
     (r"--mc-dropout \d+", "--mc-dropout 2"),
     (r"--dynamic\b(?!-)", "--dynamic --dynamic-batches 1 --dynamic-lr 1e-6"),
     (r"--average \d+", "--average 1"),

@@ -18,7 +18,8 @@ def commands(group, words=()):
 @pytest.mark.parametrize(("words", "command"), list(commands(typer.main.get_command(app))))
 def test_every_option_with_one_value_is_refused_the_second_time(casctl, words, command):
     for option in command.params:
-        if isinstance(option, TyperOption) and not (option.is_flag or option.multiple):
+        is_repeatable = option.multiple or option.name in command.repeatable
+        if isinstance(option, TyperOption) and not (option.is_flag or is_repeatable):
             first, second = ([value] * option.nargs for value in "12")
             refusal = casctl(*words, option.opts[0], *first, option.opts[-1], *second, status=1).err
             assert f"{option.opts[0]} is given 2 times" in refusal

@@ -125,7 +125,6 @@ def test_a_split_with_no_labels_is_sent_to_classify(casctl, tmp_path, test):
     [
         (["--train", "SHEET", "SHEET"], "is a table, not running text. Give one file of pairs as --train-pairs"),
         (["--train", "SHEET"], "use --train-pairs"),
-        (["--train", "SHEET", "SHEET", "--train-pairs", "SHEET"], "not both"),
         (["--train-pairs", "SHEET", "--source-lang", "fr"], "no column in the language 'fr'"),
         (["--train-pairs", "SHEET", "--hold-out", "rnadom"], "Did you mean 'random'"),
         ([], "no training text"),

@@ -117,7 +117,8 @@ class TranslationFamily(Family[TranslationEvalOptions, "Translator"]):
         return [f"Validation BLEU uses the tokeniser {tokenizer}."]
 
     def card_facts(self, manifest: Manifest) -> Mapping[str, str]:
-        return {"Languages": " to ".join(_languages(manifest))}
+        tags = ", ".join(filter(None, manifest.info(TranslationInfo).tags or ()))
+        return {"Languages": " to ".join(_languages(manifest))} | ({"Tags, for --tag": tags} if tags else {})
 
     def export_details(self, folder: ModelFolder) -> dict[str, object]:
         return to_json(dataclasses.replace(folder.manifest.info(TranslationInfo), habits=habits_of(folder)))

@@ -72,9 +72,7 @@ def translate(
         Path, Option("--input", "-i", help="Plain text, Markdown, SRT or WebVTT.", show_default="standard input")
     ] = STDIN,
     output: options.Output = None,
-    tag: Annotated[
-        str | None, Option(metavar="NAME", help="One of the tags of the training text, to put before each sentence.")
-    ] = None,
+    tag: options.Tag = None,
     beam: options.Beam = None,
     length_penalty: options.LengthPenalty = Decoding.length_penalty,
     nbest: Annotated[
