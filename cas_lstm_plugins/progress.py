@@ -51,7 +51,7 @@ class Progress:
 
     @contextlib.contextmanager
     def _in_cell(self, first_line: str) -> Iterator[Show]:
-        from IPython.display import DisplayHandle
+        from IPython.display import DisplayHandle  # type: ignore[import-not-found, unused-ignore]
 
         def show(line: str, share: float | None = None, about: str = "") -> None:
             bar = "<progress></progress>" if share is None else f'<progress value="{share:.3f}"></progress>'

@@ -66,7 +66,7 @@ def known_tags(data: Manifest, *earlier: Manifest) -> list[str | None] | None:
 def stored_tags(folder: Path, split: str, count: int) -> list[str | None]:
     """The tag of each of an evaluation split's `count` sources."""
     path = data_folder.text_path(folder, split, TAGS)
-    tags = [name or None for name in data_folder.stored_lines(path)] if path.is_file() else [None] * count
+    tags = [name or None for name in (data_folder.stored_lines(path) if path.is_file() else [""] * count)]
     if len(tags) != count:
         raise UserError(f"{path} has been changed. Preprocess the text again.")
     return tags

@@ -38,7 +38,7 @@ class WeightedPairs(LanguagePairDataset):
     """Pairs of which an epoch takes each as many times as its weight. Only their numbers are repeated."""
 
     def __init__(self, pairs: LanguagePairDataset, weights: NDArray[np.int64]) -> None:
-        vars(self).update(vars(pairs))
+        self.__dict__.update(vars(pairs))
         self.weights = weights
 
     def ordered_indices(self) -> NDArray[np.int64]:

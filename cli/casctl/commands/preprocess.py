@@ -110,7 +110,8 @@ def _corpora(context: typer.Context) -> dict[str, Any]:
     further = []
     for fields in (fields for option, fields in typed if option == "split"):
         name, files = _named(fields["text"], "NAME=SRC,TGT")
-        further.append((name, Corpus(**fields | {"text": tuple(files)})))
+        fields["text"] = tuple(files)
+        further.append((name, Corpus(**fields)))
     usual = {name: [Corpus(**fields) for option, fields in typed if option == name] for name in _SPLITS}
     return dict.fromkeys(_FOR_CORPORA) | usual | {"split": _further_splits(further)}
 
