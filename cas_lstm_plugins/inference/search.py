@@ -5,24 +5,27 @@ Only the models' states and the logits are on the device. The host keeps the hyp
 """
 
 import contextlib
+import functools
 import random
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cas_lstm_plugins.inference.batching import inference, mean_log_probs, padded
+from cas_lstm_plugins.inference.batching import inference, map_batches, mean_log_probs, padded
 from cas_lstm_plugins.inference.decoding import Sampling
 from cas_lstm_plugins.inference.ranking import Array, Ranking, choose_ranking
 from cas_lstm_plugins.models.base import DecoderOnly, Encoded, EncoderDecoder, Stepper
+from cas_lstm_plugins.ops.linear import kernels_pay
 from cas_lstm_plugins.text.vocabularies.subwords import BOS, EOS, PAD, UNK
 
 # For torch, weights are packed in two ways: for one sentence alone, where the cost of a call counts, and for a batch.
 _FEW_ROWS = 8
 _MANY_ROWS = 256
+_Item = TypeVar("_Item")
 
 
 class Hypothesis(NamedTuple):
@@ -78,12 +81,12 @@ class _Batch:
         """
         read = self._on_device(tokens)
         by_model = [output(state.step(read)).float() for output, state in zip(self._outputs, self._states, strict=True)]
-        logits = by_model[0].contiguous()
         if len(by_model) == 1:
+            logits = by_model[0].contiguous()
             log_totals = self.ranking.log_sum_exp(logits)
-        else:
-            logits = mean_log_probs([own.log_softmax(1) for own in by_model])
-            log_totals = np.zeros(len(logits), np.float32)
+        else:  # the logarithm of the sum of their probabilities
+            logits = functools.reduce(torch.logaddexp, (own.log_softmax(1) for own in by_model))
+            log_totals = np.full(len(logits), np.log(len(by_model)), np.float32)
 
         self._rule_out(logits.numpy() if logits.is_cpu else logits)  # NumPy's indexing costs far less
         self.steps += 1
@@ -217,6 +220,14 @@ class Search:
         with inference(self._weight, sum(limits)) as is_compiled:
             models = self._pack(is_compiled, len(limits) * size)
             yield _Batch(models, choose_ranking(is_compiled), source, limits, self._weight.device)
+
+    def map_batches(
+        self, lengths: Sequence[int], batch_size: int, run_batch: Callable[[list[int]], list[_Item]]
+    ) -> list[_Item]:
+        """`batching.map_batches`, for a function that calls this search. With compiled kernels, it uses threads."""
+        with torch.no_grad():
+            is_compiled = kernels_pay(self._weight, sum(lengths))
+        return map_batches(lengths, batch_size, run_batch, threaded=is_compiled)
 
     def score(self, source: Tensor | None, targets: Sequence[Sequence[int]]) -> list[list[float]]:
         """The log-probability of each token of each target, and then that of its end."""

@@ -244,6 +244,7 @@ class _DecoderState(DecoderState):
 
     def step(self, tokens: Tensor) -> Tensor:
         count, steps = self._places.shape
+        assert len(tokens) == count  # the kernels check nothing
         rows = np.arange(count)
         positions = np.full(count, steps)
         self._places = np.concatenate([self._places, self._written + rows[:, None]], axis=1)

@@ -406,7 +406,7 @@ class LanguageModel(LoadedModel):
         lengths = [len(prompt.tokens) for prompt in prompts]
         if self._limit != NO_LIMIT:  # memory then grows with the line; few run to the limit, so allow for half of it
             lengths = [length + limit // 2 for length, limit in zip(lengths, limits, strict=True)]
-        continuations = map_batches(lengths, sampling.batch_size, sample_batch)
+        continuations = self._search.map_batches(lengths, sampling.batch_size, sample_batch)
 
         texts = []
         for prompt, continuation, room in zip(prompts, continuations, rooms, strict=True):

@@ -31,7 +31,6 @@ class Ensemble:
         self._models = models
         self.encoders = [model.encoder for model in models]
         self._device = next(models[0].parameters()).device
-        self._threaded = self._device.type == "cpu"
         self._has_stacks = any(isinstance(part, StackAttention) for model in models for part in model.modules())
         self._search = Search(models)
         self.max_tokens = min(model.max_length for model in models) - 1  # on either side
@@ -57,7 +56,7 @@ class Ensemble:
             return self._search.beam(*self._search_inputs([sources[n] for n in batch]), beam)
 
         sentences = batch_size * DEFAULT_BEAM // max(beam, DEFAULT_BEAM)
-        return map_batches(self._sizes(sources), sentences, search_batch, self._threaded)
+        return self._search.map_batches(self._sizes(sources), sentences, search_batch)
 
     def sample(self, jobs: Sequence[tuple[Tokens, str]], sampling: Sampling, batch_size: int) -> list[Hypothesis]:
         """A random translation for each (source, seed)."""
@@ -67,7 +66,7 @@ class Ensemble:
             generators = [random.Random(jobs[n][1]) for n in batch]
             return self._search.sample(*self._search_inputs([sources[n] for n in batch]), generators, sampling)
 
-        return map_batches(self._sizes(sources), batch_size, sample_batch, self._threaded)
+        return self._search.map_batches(self._sizes(sources), batch_size, sample_batch)
 
     def log_probs(self, pairs: Sequence[tuple[Tokens, Tokens]], batch_size: int) -> list[float]:
         """The log-probability of each (source, target), its end-of-sentence included."""
@@ -76,7 +75,7 @@ class Ensemble:
             source = self._padded([pairs[n][0] for n in batch])
             return list(map(sum, self._search.score(source, [pairs[n][1] for n in batch])))
 
-        return map_batches([max(map(len, pair)) for pair in pairs], batch_size, score_batch, self._threaded)
+        return self._search.map_batches([max(map(len, pair)) for pair in pairs], batch_size, score_batch)
 
     def attention(self, pairs: Sequence[tuple[Tokens, Tokens]], batch_size: int) -> list[np.ndarray]:
         """For each (source, target), the models' mean attention [target, source] as they write each target token."""
