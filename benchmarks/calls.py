@@ -158,6 +158,10 @@ class Call:
             return reading + self._per_token(network.decoder, predicts=True) * DEFAULT_BEAM * self._tokens(results)
         if self._name == "classify":
             return self._per_token(network.sentences, predicts=False) * self._tokens(self._lines)
+        if self._name == "parse":  # it needs only the layers below the stack, and the stack's actions
+            first = network.config.layers_with_stack("decoder")[0]
+            needed = network.decoder.layers[:first].append(network.decoder.layers[first].self_attn.stack.actions)
+            return self._per_token(needed, predicts=False) * self._tokens(self._lines)
         tokens = self._tokens(results if self._name == "generate" else self._lines)
         return self._per_token(network, predicts=self._name in ("score", "generate", "syntax")) * tokens
 

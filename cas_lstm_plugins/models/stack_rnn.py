@@ -84,6 +84,7 @@ class StackRNNDecoder(StreamDecoder):
     The states that it carries are float64 [B, N]: h, c, the last reading, and the saved stack.
     """
 
+    excluded: Tensor
     mean_symbol: Tensor
 
     def __init__(self, config: StackRNNConfig, symbols: int) -> None:

@@ -19,10 +19,9 @@ from cas_lstm_plugins.models.base import (
 )
 from cas_lstm_plugins.models.config import StackConfig, option
 from cas_lstm_plugins.nn.linear import Linear
-from cas_lstm_plugins.nn.stack_attention import ACTIVATIONS, StackAttention
+from cas_lstm_plugins.nn.stack_attention import ACTIVATIONS, StackAttention, StackSteps
 from cas_lstm_plugins.ops.dropout import dropout
 from cas_lstm_plugins.ops.linear import kernels_pay
-from cas_lstm_plugins.ops.stack import StackState
 from cas_lstm_plugins.text.vocabularies.subwords import PAD
 
 _MOST_QUERIES_AT_ONCE = 2048  # longer sequences go in blocks
@@ -125,7 +124,7 @@ class Past:
 
     keys: Tensor | None = None  # [N, H, steps, d / H]
     values: Tensor | None = None
-    stack: StackState | None = None
+    stack: StackSteps | None = None
 
 
 class _Attention(nn.Module):
@@ -240,12 +239,13 @@ class StackSelfAttention(nn.Module):
     def forward(self, x: Tensor, padding: Tensor | None, past: Past | None) -> Tensor:
         if past is None:
             return self.stack(x, padding)
-        output, past.stack = self.stack.step(x, past.stack)
-        return output
+        if past.stack is None:
+            past.stack = self.stack.stepper(len(x))(len(x))
+        return past.stack.step(x[:, 0])[:, None]
 
     def reorder(self, past: Past, rows: Tensor) -> None:
         if past.stack is not None:
-            self.stack.reorder(past.stack, rows)
+            past.stack.reorder(rows)
 
 
 class Layer(nn.Module):
