@@ -28,11 +28,12 @@ _FEATURES = (
     binding.get_host_cpu_features().flatten() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
 )
 # The largest tile whose sums fit in registers: 32 of 16 floats with AVX-512, and 16 of 8 floats with AVX2.
+# One register stays free, or LLVM spills sums when it schedules for Intel's processors, which halves the speed.
 _WIDE = "+avx512f" in _FEATURES
-_ROWS, _PANEL = (8, 32) if _WIDE else (4, 24)
+_ROWS, _PANEL = (8, 32) if _WIDE else (6, 16)
 _LANES = 16 if _WIDE else 8
 _CACHE_LINE = 64
-_ROWS_IN_CACHE = 64  # of the input, while all panels pass
+_ROWS_IN_CACHE = 64 if _WIDE else 60  # of the input, while all panels pass
 
 # VNNI multiplies four unsigned bytes by four signed ones, so the input is shifted. Other processors get two int16.
 _HAS_VNNI = ("+avx512vnni" if _WIDE else "+avxvnni") in _FEATURES
@@ -40,6 +41,7 @@ _PER_WORD, _SHIFT, _INPUT_TYPE, _WEIGHT_TYPE = (
     (4, 128, np.uint8, torch.int8) if _HAS_VNNI else (2, 0, np.int16, torch.int16)
 )
 _GREATEST = 127
+_INT8_ROWS = _ROWS if _HAS_VNNI or _WIDE else 5  # products and sums are separate, which takes one more register
 
 _INT = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), _LANES)
@@ -175,7 +177,7 @@ def _tile(biased: bool, int8: bool) -> Any:
                 builder.store(result, row_of(_FLOATS, out, out_stride, row, n), align=4)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        for rows in range(1, _ROWS + 1):
+        for rows in range(1, (_INT8_ROWS if int8 else _ROWS) + 1):
             with builder.if_then(builder.icmp_signed("==", arguments[0], arguments[0].type(rows))):
                 generate_for(rows, builder, arguments[1:])
 
@@ -247,6 +249,7 @@ def multiply(part: int, parts: int, x: Array, panels: Array, int8: bool, out: Ar
     scales = np.empty(held, np.float32)
     spare = np.empty((_ROWS, _PANEL), np.float32)  # takes the last panel's results, if `out` is too narrow for them
     ahead = panels.strides[0]
+    tile_rows = _INT8_ROWS if int8 else _ROWS
     for first in range(0, len(x), _ROWS_IN_CACHE):
         size = min(_ROWS_IN_CACHE, len(x) - first)
         if int8:
@@ -254,8 +257,8 @@ def multiply(part: int, parts: int, x: Array, panels: Array, int8: bool, out: Ar
         for p in range(count * part // parts, count * (part + 1) // parts):
             panel = numba.intp(panels.ctypes.data) + p * ahead
             columns = min(_PANEL, out.shape[1] - p * _PANEL)
-            for r in range(0, size, _ROWS):
-                rows = min(_ROWS, size - r)
+            for r in range(0, size, tile_rows):
+                rows = min(tile_rows, size - r)
                 stride = 4 * out.shape[1]
                 target = numba.intp(out.ctypes.data) + (first + r) * stride + 4 * p * _PANEL
                 if columns < _PANEL:
