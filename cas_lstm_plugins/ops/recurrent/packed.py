@@ -17,7 +17,6 @@ from cas_lstm_plugins.ops.recurrent import numba_backend
 from cas_lstm_plugins.ops.recurrent.program import FIRST_RESULT, H_SLOT, X_SLOT, compose
 from cas_lstm_plugins.ops.recurrent.reference import LayerWeights, State, group_rounds
 
-
 # glibc keeps free memory up to twice the largest block under 32 MiB that it has seen freed. Without one as large as
 # this, it returns a step's arrays to the system, and faulting them in again takes a seventh of a translation's time.
 np.empty(31 << 20, np.uint8)
