@@ -79,9 +79,9 @@ def load(
     """
     from cas_lstm_plugins.families import FAMILIES, Runtime, family_of
     from cas_lstm_plugins.families.loading import open_ensemble
-    from cas_lstm_plugins.records import as_path
+    from cas_lstm_plugins.records import as_path, checked_options
 
-    runtime = Runtime(device, length_limit, precision)
+    runtime = checked_options(Runtime, {"device": str(device), "length_limit": length_limit, "precision": precision})
     paths = [as_path(path, "model").absolute() for path in (model, *others)]  # the caller may change directory later
     usable = [family for family in FAMILIES.values() if family.has_python_api]
     folders = open_ensemble(paths, checkpoint, *usable)

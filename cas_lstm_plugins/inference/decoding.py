@@ -7,6 +7,7 @@ from typing import Any
 
 from cas_lstm_plugins.architectures.base import flag_name
 from cas_lstm_plugins.errors import UserError, check_count, unknown_choice
+from cas_lstm_plugins.records import checked_options
 from cas_lstm_plugins.text.sentences.documents import SHAPES
 
 DEFAULT_BEAM = 5
@@ -98,11 +99,11 @@ def search_options(*, sample: bool = False, **options: Any) -> tuple[Decoding, S
     """
     for_sampling = {name: options.pop(name, None) for name in ("temperature", "top_k", "top_p", "seed")}
     given = {name: value for name, value in for_sampling.items() if value is not None}
-    decoding = Decoding(**options)
+    decoding = checked_options(Decoding, options)
     if not sample:
         if given:
             raise UserError(f"{flag_name(next(iter(given)))} is only for sampling. Add --sample, or leave it out.")
         return decoding, None
     if decoding.beam not in (None, 1):
         raise UserError("Sampling has no beam. Leave out --beam; --nbest gives several samples of each line.")
-    return decoding, Sampling(**given)
+    return decoding, checked_options(Sampling, given)

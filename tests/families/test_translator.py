@@ -21,7 +21,7 @@ from cas_lstm_plugins.training.export import export
 
 @pytest.fixture(scope="module")
 def model(run):
-    return cas_lstm_plugins.load(run)
+    return cas_lstm_plugins.load(run, device=torch.device("cpu"))
 
 
 @pytest.fixture(scope="module")
@@ -215,6 +215,8 @@ def test_unsafe_or_damaged_checkpoints_are_refused(run, tmp_path):
         (lambda model: model.nbest(["a"], 10**9), "up to the limit"),
         (lambda model: model.nbest(["a"], 10**9, sample=True), "up to the limit"),
         (lambda model: model.translate(["a"], batch_size=0), "at least 1"),
+        (lambda model: model.translate(["a"], beams=3), "Did you mean 'beam'"),
+        (lambda model: model.translate(["a"], beam="3"), "of the type int"),
         (lambda model: model.score(["a", "b"], ["a"]), "2 sources but 1"),
         (lambda model: model.score(["Hund " * 2000], ["a"]), "Line 1 has 2000"),
     ],

@@ -1,9 +1,13 @@
 """Text that is given in Python reads as its file would."""
 
+import json
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import torch
 
 from cas_lstm_plugins import UserError
 from cas_lstm_plugins.text.files.in_memory import labelled_file, pair_files, text_file
@@ -85,3 +89,12 @@ def test_forms_of_examples(texts):
 def test_refusals(convert, given, message):
     with pytest.raises(UserError, match=message):
         convert(given, "train")
+
+
+def test_a_column_of_class_labels_gives_their_names_in_any_format():
+    class Labels(list):
+        features = SimpleNamespace(int2str=None, names=["neg", "pos"])
+
+    for labels in ([1, 0], torch.tensor([1, 0])):
+        path = labelled_file((["good", "bad"], Labels(labels)), "train")
+        assert [json.loads(line)["label"] for line in path.table.splitlines()] == ["pos", "neg"]

@@ -24,6 +24,7 @@ from cas_lstm_plugins.families.loaded import LoadedModel, Origin, with_keywords_
 from cas_lstm_plugins.inference.batching import inference, map_batches, padded
 from cas_lstm_plugins.inference.decoding import Decoding
 from cas_lstm_plugins.models.classifier import SentenceClassifier
+from cas_lstm_plugins.records import checked_options
 from cas_lstm_plugins.storage.manifest import ExportManifest
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.text.files.lines import checked_lines, chunks, rows_of
@@ -101,7 +102,7 @@ class Classifier(LoadedModel):
             **options: The fields of `Embedding`, to give any layer's states in place of that. With `pool="word"`, the
                 result is a list of [words, width].
         """
-        embedding = Embedding(batch_size=batch_size, **options)
+        embedding = checked_options(Embedding, options | {"batch_size": batch_size})
         if embedding != Embedding(batch_size=batch_size):
             reader = WordReader(self._vocabulary, self._tokenizer.unit, self._tokenizer)
             return embed_lines([model.sentences for model in self._models], reader, checked_lines(texts), embedding)

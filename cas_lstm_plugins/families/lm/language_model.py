@@ -32,6 +32,7 @@ from cas_lstm_plugins.inference.decoding import Decoding, Sampling, ScoredLine
 from cas_lstm_plugins.inference.scoring import TokenScorer, warm_start
 from cas_lstm_plugins.inference.search import Search
 from cas_lstm_plugins.processes import Announce
+from cas_lstm_plugins.records import checked_options
 from cas_lstm_plugins.text.files.lines import LineWarnings, checked_lines, chunks
 from cas_lstm_plugins.text.trees import read_trees
 from cas_lstm_plugins.text.vocabularies.subwords import EOS, UNK
@@ -230,7 +231,7 @@ class LanguageModel(LoadedModel):
             prompts: The start of each line. The default samples one whole line.
             **options: The fields of `Sampling`, such as `samples`, `temperature`, `top_p` and `seed`.
         """
-        blocks = self.generate_blocks([self._checked(prompts)], Sampling(**options))
+        blocks = self.generate_blocks([self._checked(prompts)], checked_options(Sampling, options))
         return list(itertools.chain.from_iterable(blocks))
 
     @with_keywords_of(LMEvalOptions)
@@ -308,7 +309,7 @@ class LanguageModel(LoadedModel):
             **options: The fields of `Embedding`, such as `layer`, `pool` and `readings`.
         """
         decoders = [model.decoder for model in self.models]
-        return embed_lines(decoders, self.reader, self._checked(lines), Embedding(**options))
+        return embed_lines(decoders, self.reader, self._checked(lines), checked_options(Embedding, options))
 
     def score_suites(
         self, items: Sequence[Item], batch_size: int, announce: Announce = lambda stage: None

@@ -62,7 +62,10 @@ class TranslationEvalOptions(EvalOptions):
         super().__post_init__()
         self.decoding().beam_for(1)
         if self.input is not None and self.reference is None and self.reference_column is None:
-            raise UserError("BLEU needs a reference translation. Name it with --reference, or with --reference-column.")
+            raise UserError(
+                "BLEU needs a reference translation. Name it with --reference, or with --reference-column. "
+                "In Python, write evaluate(sources, references)."
+            )
 
     def check(self, folders: Sequence[ModelFolder], precision: str) -> None:
         if self.tag is not None or self.input is not None:

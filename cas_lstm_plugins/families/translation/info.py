@@ -39,7 +39,7 @@ def choose_tag(known: Tags, given: str | None, remedy: str = "Give --tag") -> st
     if given is not None:
         if not names:
             raise UserError(f"There is no tag '{given}', since the training text has no tags. Leave out --tag.")
-        if composed(given) not in names:
+        if not isinstance(given, str) or composed(given) not in names:
             raise UserError(f"Unknown tag '{given}'. The training text has: {', '.join(names)}.")
         return composed(given)
     if not known or None in known:

@@ -35,6 +35,7 @@ from cas_lstm_plugins.families.translation.sentences import (
     whole_line,
 )
 from cas_lstm_plugins.inference.decoding import DEFAULT_BEAM, Decoding, Sampling, Scored, search_options
+from cas_lstm_plugins.records import checked_options
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.text.files.lines import LineWarnings, checked_lines, chunks
 from cas_lstm_plugins.text.files.reading import read_lines
@@ -222,7 +223,7 @@ class Translator(LoadedModel):
             sources: Raw sentences.
             targets: A raw translation of each.
         """
-        return list(self.tagged(tag).score_pairs(_checked_pairs(sources, targets), Decoding(**options)))
+        return list(self.tagged(tag).score_pairs(_checked_pairs(sources, targets), checked_options(Decoding, options)))
 
     def align(
         self,
@@ -242,7 +243,9 @@ class Translator(LoadedModel):
         """
         model = self.tagged(tag)
         if targets is not None:
-            return list(model.align_pairs(_checked_pairs(sources, targets), Decoding(**options), characters))
+            return list(
+                model.align_pairs(_checked_pairs(sources, targets), checked_options(Decoding, options), characters)
+            )
         decoding, sampling = search_options(**options)
         blocks = model.translate_blocks(_blocks_of(sources), 1, decoding, sampling, aligned=True, characters=characters)
         return [found.alignment for block in blocks for [found] in block if found.alignment]
@@ -257,7 +260,9 @@ class Translator(LoadedModel):
         prefix = self.tagged(tag)._prefix
         limit = self._ensemble.max_tokens + 1 - len(prefix)
         reader = WordReader(self._subwords, "subword", lambda line: self._form.prepare(line, 0), limit)
-        return embed_lines(self._ensemble.encoders, reader, checked_lines(lines), Embedding(**options), prefix)
+        return embed_lines(
+            self._ensemble.encoders, reader, checked_lines(lines), checked_options(Embedding, options), prefix
+        )
 
     @with_keywords_of(TranslationEvalOptions)
     def evaluate(self, options: TranslationEvalOptions) -> TranslationMetrics:

@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol, TypeAlias, cast
+from typing import Any, Protocol, TypeAlias, cast
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.records import as_path
@@ -52,15 +52,21 @@ def _file_path(given: PathLike, name: str) -> Path:
     return as_path(given, name)
 
 
-def _rows(given: object, name: str) -> list[object]:
+def _rows(given: object, name: str, feature: object = None) -> list[object]:
+    """A Hugging Face class label is given by its name. `feature` is the column's type, if only its table knows that."""
     try:
-        return list(rows_of(given))
+        rows = list(rows_of(given))
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
+    feature = feature or getattr(given, "features", None)
+    if not hasattr(feature, "int2str"):
+        return rows
+    classes: dict[object, str] = dict(enumerate(cast(Any, feature).names))  # -1 stands for no label
+    return [classes.get(_json_value(row) if hasattr(row, "tolist") else row) for row in rows]
 
 
 def _named_columns(given: object, name: str) -> _Columns | None:
-    """The columns of a frame, a data set or a dict. A Hugging Face class label is given by its name."""
+    """The columns of a frame, a data set or a dict."""
     names = getattr(given, "column_names", None) or getattr(given, "columns", None)
     if isinstance(names, Mapping):
         raise UserError(f"{name} has the splits {', '.join(names)}. Give one of them, as in data['train'].")
@@ -70,11 +76,8 @@ def _named_columns(given: object, name: str) -> _Columns | None:
     features = getattr(given, "features", None)
     columns = {}
     for column in names:
-        values = _rows(cast(Frame, given)[column], f"Column '{column}' of {name}")
-        if isinstance(features, Mapping) and hasattr(features.get(column), "int2str"):
-            classes = dict(enumerate(features[column].names))  # -1 stands for no label
-            values = [classes.get(cast(int, value)) for value in values]
-        columns[str(column)] = values
+        feature = features.get(column) if isinstance(features, Mapping) else None
+        columns[str(column)] = _rows(cast(Frame, given)[column], f"Column '{column}' of {name}", feature)
     return columns
 
 
