@@ -47,6 +47,7 @@ def test_a_signal_does_not_wait_for_sentencepiece(start, corpus, tmp_path, numbe
 
     [learner] = wait_for(learners, process)
     learner.suspend()  # so that it would never finish
+    wait_for(lambda: psutil.Process(process.pid).status() == psutil.STATUS_SLEEPING, process)  # it waits for the answer
     process.send_signal(number)
     _, errors = process.communicate(timeout=60)
     assert process.returncode == 128 + number and b"Traceback" not in errors
