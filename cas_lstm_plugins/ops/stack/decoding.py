@@ -10,6 +10,7 @@ Shapes: N hypotheses, S readings of each stack, and m units in each.
 """
 
 import math
+from collections import deque
 
 import numpy as np
 import torch
@@ -26,6 +27,10 @@ from cas_lstm_plugins.ops.stack.superposition import numba_backend as superposit
 
 _STEPS_AHEAD = 16  # that a new buffer has room for
 _MOST_BOUNDED_STEPS = 256  # records are never freed, so a stack with a window then moves to a state of fixed size
+_MOST_SPARE_CELLS = 1 << 24
+
+# The buffers of the last batches, for the next ones. Fresh memory costs as much as the steps that fill it.
+_spare_buffers: deque[Array] = deque(maxlen=2)
 
 
 def _whole_vectors(size: int) -> int:
@@ -156,7 +161,10 @@ class SharedCharts:
         # With a window, a column's rows are read in whole vectors from any element on.
         self._pitch = 0 if window is None else _whole_vectors(window * size) + LANES
         self._growth = np.zeros(rows)
-        self._cells = _new_buffer(0)
+        try:
+            self._cells = _spare_buffers.pop()
+        except IndexError:  # another thread may take the last one at any time
+            self._cells = _new_buffer(0)
         self._used = 0
         self._columns: Array = np.empty((rows, 0), np.int64)
 
@@ -166,6 +174,10 @@ class SharedCharts:
         if bottom is not None:  # it is on top, with state 0 and symbol 0
             first[:, :width] = as_array(bottom)
             first[:, [self._header - size, self._header]] = 1
+
+    def __del__(self) -> None:
+        if 0 < len(self._cells) <= _MOST_SPARE_CELLS:
+            _spare_buffers.append(self._cells)
 
     def _record_size(self, step: int) -> int:
         return self._header + self._size * (self._pitch or _whole_vectors((step + 1) * self._size))
@@ -205,7 +217,7 @@ class SharedCharts:
         values = headers[..., : self._width]
         actions = headers[:, 1:, _whole_vectors(self._width) :][..., : self._action_shape.numel()]
         self._successor = StackState(values[:, 0], bound=self._window)
-        del self._cells
+        self._cells = _new_buffer(0)
         readings, _ = self._successor.advance(actions.unflatten(2, self._action_shape), values[:, 1:])
         return readings[:, -1]
 
