@@ -22,6 +22,7 @@ from cas_lstm_plugins.models.mogrifier import MogrifierDecoder
 from cas_lstm_plugins.models.padded_rnn import reading_order
 from cas_lstm_plugins.models.stack_rnn import StackRNNDecoder
 from cas_lstm_plugins.models.stack_transformer import TransformerDecoder, TransformerEncoder
+from cas_lstm_plugins.models.streaming import StreamDecoder
 from cas_lstm_plugins.models.transformer_layers import StackSelfAttention
 from cas_lstm_plugins.nn.multilayer_rnn import MultilayerRNN
 from cas_lstm_plugins.ops import recurrent
@@ -128,6 +129,9 @@ class Part:
 @contextlib.contextmanager
 def recording(model: nn.Module, others: Collection[nn.Module] = ()) -> Iterator[list[Part]]:
     """A part for each multilayer RNN and each stack, and for the `others`, which fill up while the model runs."""
+    for module in model.modules():
+        if isinstance(module, StreamDecoder):
+            module.new_line(1)  # finding where a line starts runs the model, which must not be recorded
     parts = []
     with torch.no_grad(), contextlib.ExitStack() as undo:
         for path, module in model.named_modules():

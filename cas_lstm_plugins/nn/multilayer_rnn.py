@@ -119,7 +119,7 @@ class MultilayerRNN(nn.Module):
         Returns:
             The output [N, d], and each layer's (h, c), each [N, d].
         """
-        if packed := self._packed_layers(len(x)):
+        if packed := self._packed_layers(x.size(0)):
             sizes = batch_size_list(batch_sizes, rows=len(x), batch=len(states[0][0]))
             return self.run_layers(x, states, [functools.partial(layer.scan, batch_sizes=sizes) for layer in packed])
         layer_weights = self.weights()
