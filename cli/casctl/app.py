@@ -1,10 +1,12 @@
 """The `casctl` program. Commands import torch and fairseq only when they run, so that --help loads no torch."""
 
+import contextlib
 import errno
 import io
 import os
 import signal
 import sys
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -88,16 +90,30 @@ def _replace_closed_streams() -> None:
             setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode, encoding="utf-8"))
 
 
-def _exit_on_signals() -> None:
+@contextlib.contextmanager
+def _exiting_on_signals() -> Iterator[None]:
     """By an exception, as Ctrl-C does, so that partial output is removed."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    received = []
+
+    def stop(number: int, frame: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, lambda number, frame: sys.exit(128 + number))
+            signal.signal(number, stop)
+    try:
+        yield
+    except Exception:
+        if received:  # a library that was being imported has made another error of ours
+            sys.exit(128 + received[0])
+        raise
 
 
 def _run() -> None:
     try:
-        app(prog_name="casctl")
+        with _exiting_on_signals():
+            app(prog_name="casctl")
     finally:
         try:
             sys.stdout.flush()  # now, while a failure can still be explained
@@ -119,7 +135,6 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
     terminal.show_warnings()
-    _exit_on_signals()
     try:
         _run()
     except cas_lstm_plugins.UserError as error:

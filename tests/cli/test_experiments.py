@@ -246,7 +246,10 @@ def test_partial_text_marks_its_data_and_runs(casctl, tmp_path):
     casctl("download", "ptb", "--stand-in", "--head", 20, "--out", tmp_path / "text")
     preprocess_lm({split: tmp_path / f"text/{split}.txt" for split in ("train", "valid")}, tmp_path / "data")
     request = TrainConfig(data=tmp_path / "data", arch="mogrifier_lm_tiny", out=tmp_path / "run")
-    assert plan_training(request).manifest.partial == ["ptb: a generated stand-in"]
+    assert plan_training(request).manifest.partial == [
+        "ptb: a generated stand-in",
+        "ptb: at most 20 lines of each file",
+    ]
 
 
 def test_deleted_trials_stay_finished_and_a_diverged_seed_is_named(casctl, lm_data, copy):

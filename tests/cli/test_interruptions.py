@@ -12,6 +12,12 @@ import pytest
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="relies on Linux's signals and devices")
 
 
+def heed_signals():
+    """Tests that run in the background, or under nohup, would hand on their ignoring of these."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 @pytest.fixture
 def start(pytestconfig):
     """Starts casctl after a line of shell, which may close or redirect its streams."""
@@ -21,7 +27,8 @@ def start(pytestconfig):
     def start(shell, *words):
         command = ["sh", "-c", f'{shell}; exec "$@"', "sh", sys.executable, "-m", "casctl", *map(str, words)]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        started.append(subprocess.Popen(command, env=os.environ | {"PYTHONPATH": f"{root}:{root / 'cli'}"}, **pipes))
+        environment = os.environ | {"PYTHONPATH": f"{root}:{root / 'cli'}"}
+        started.append(subprocess.Popen(command, env=environment, preexec_fn=heed_signals, **pipes))
         return started[-1]
 
     yield start
@@ -62,7 +69,7 @@ def test_a_hangup_removes_partial_output_unless_it_is_ignored(start, raw_run, tm
     process.send_signal(signal.SIGHUP)
     if status == 143:
         process.terminate()
-    assert process.wait(timeout=60) == status and b"Traceback" not in process.stderr.read()
+    assert (process.wait(timeout=60), process.stderr.read()) == (status, b"")
     assert not list(tmp_path.iterdir())
 
 
@@ -80,3 +87,14 @@ def test_a_closed_stream_fails_only_a_command_that_needs_it(start, tmp_path, she
     process = start(f"cd '{tmp_path}'; {shell}", *words)
     _, errors = process.communicate()
     assert process.returncode == status and message in errors and len(errors.splitlines()) == status
+
+
+def test_a_signal_that_a_library_turns_into_an_error_still_ends_quietly(casctl, monkeypatch):
+    def importing(**options):
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        except BaseException as error:
+            raise ImportError from error
+
+    monkeypatch.setattr("casctl.app.app", importing)
+    assert casctl("archs", status=143).err == ""

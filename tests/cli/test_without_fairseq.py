@@ -77,7 +77,9 @@ def test_every_use_of_a_model_gives_the_same_without_fairseq(stored):
 import json, pathlib, sys
 sys.modules |= dict.fromkeys(["fairseq", "fairseq_cli", "hydra", "omegaconf"])  # importing these then fails
 sys.path[:0] = {[str(folder) for folder in (ROOT, ROOT / "cli", Path(__file__).parent)]}
+from cas_lstm_plugins.ops import linear
 from test_without_fairseq import use_everything
+linear._tokens_announced = 1 << 30  # so that both processes run the same kernels
 pathlib.Path("without.json").write_text(json.dumps(use_everything()))
 """
     subprocess.run([sys.executable, "-c", script], check=True)
