@@ -1,9 +1,11 @@
 """fairseq-train in processes forked from one that has done the imports, which saves each most of its start."""
 
 import multiprocessing
+import multiprocessing.forkserver
 import os
 import sys
 import uuid
+from unittest import mock
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -36,6 +38,9 @@ def train(plan, setup=None):
         if ranks > 1
         else [plan.words]
     )
+    # The server must import the package that this process has, whatever the working folder, and not an installed one.
+    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(filter(None, sys.path))):
+        multiprocessing.forkserver.ensure_running()
     processes = [_CONTEXT.Process(target=_rank, args=(words, run / "log", setup)) for words in each]
     try:
         for process in processes:
