@@ -24,18 +24,18 @@ from cas_lstm_plugins.text.vocabularies.subwords import EOS, PAD, UNK
 from cas_lstm_plugins.text.vocabularies.units import WordForm
 
 try:
-    from transformers import Cache, GenerationConfig, GenerationMixin, PreTrainedConfig, PreTrainedModel
+    from transformers import AutoConfig, Cache, GenerationConfig, GenerationMixin, PreTrainedConfig, PreTrainedModel
     from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutputWithPast
     from transformers.utils.deprecation import deprecate_kwarg
 except ImportError as error:
     raise UserError(
-        f"The Hugging Face format needs transformers 5 ({error}). Run: pip install 'cas-lstm-plugins[hugging-face]'"
+        f"The Hugging Face format needs transformers 5 ({error}). In a checkout, run: pip install '.[hugging-face]'"
     ) from None
 
 # transformers looks for the classes in the folder itself. They are subclasses, since `save_pretrained` copies the
 # file that defines a class, and a copy of ours would not follow this package.
 _MODULE_NAME = "modeling_cas"
-_MODULE = '''"""The classes that transformers opens this folder with. They need cas-lstm-plugins[hugging-face]."""
+_MODULE = '''"""The classes that transformers opens this folder with. They need cas-lstm-plugins."""
 
 from cas_lstm_plugins import hugging_face
 
@@ -54,7 +54,8 @@ class CASForCausalLM(hugging_face.CASForCausalLM):
 _CARD_SECTION = """
 ## With transformers
 
-Install `cas-lstm-plugins[hugging-face]`. The code that this folder asks you to trust only imports that package.
+Install cas-lstm-plugins from a checkout, with `pip install '.[hugging-face]'`. The code that this folder asks you to
+trust only imports that package.
 
 ```python
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -92,6 +93,10 @@ class CASConfig(PreTrainedConfig):
     eos_token_id: int = EOS
     pad_token_id: int = PAD
     tie_word_embeddings: bool = True  # those that the model itself ties
+
+
+# Once a model has been loaded, its tokeniser then opens with no question about trust, which minicons cannot answer.
+AutoConfig.register(CASConfig.model_type, CASConfig, exist_ok=True)
 
 
 def _build_decoder(config: CASConfig) -> Decoder:

@@ -171,6 +171,15 @@ def test_a_trained_run_through_the_command_and_a_pipeline(casctl, fixture, reque
     )
 
 
+def test_after_the_model_its_tokeniser_opens_without_a_question(casctl, lm_run, tmp_path, monkeypatch):
+    casctl("export", lm_run, "--out", tmp_path / "model", "--format", "hugging-face")
+    transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model", trust_remote_code=True)
+    questions = []
+    monkeypatch.setattr("builtins.input", lambda question: questions.append(question) or "n")
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "model")("the dog").input_ids
+    assert not questions
+
+
 def test_refusals_leave_nothing(casctl, run, tmp_path):
     plain = write_untrained("mogrifier", tmp_path / "plain")
     cases = {
@@ -187,7 +196,7 @@ def test_a_missing_transformers_is_named(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "transformers", None)
     monkeypatch.delitem(sys.modules, "cas_lstm_plugins.hugging_face", raising=False)
     monkeypatch.delattr(cas_lstm_plugins, "hugging_face", raising=False)
-    with pytest.raises(UserError, match=r"pip install 'cas-lstm-plugins\[hugging-face\]'"):
+    with pytest.raises(UserError, match=r"pip install '\.\[hugging-face\]'"):
         export(write_untrained("mogrifier", tmp_path / "plain"), tmp_path / "model", format="hugging-face")
 
 
