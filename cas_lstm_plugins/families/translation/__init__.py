@@ -127,7 +127,7 @@ class TranslationFamily(Family[TranslationEvalOptions, "Translator"]):
         return _languages(manifest)
 
     def load(self, folders: Sequence[ModelFolder], runtime: Runtime) -> Translator:
-        from cas_lstm_plugins.families.translation.translator import load_translator
+        from cas_lstm_plugins.families.translation.loading import load_translator
 
         return load_translator(Origin(self, folders, runtime))
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from torch import Tensor
 
-from cas_lstm_plugins import devices
 from cas_lstm_plugins.analysis.embedding import Embedding, embed_lines
 from cas_lstm_plugins.analysis.words import WordReader
 from cas_lstm_plugins.errors import UserError
@@ -16,13 +15,9 @@ from cas_lstm_plugins.families.loaded import LoadedModel, Origin, with_keywords_
 from cas_lstm_plugins.families.translation.alignment import Alignment, AttendedPart, WordAligner, traced_alignment
 from cas_lstm_plugins.families.translation.ensemble import Ensemble, Hypothesis, Tokens
 from cas_lstm_plugins.families.translation.evaluation import TranslationEvalOptions, TranslationMetrics
-from cas_lstm_plugins.families.translation.habits import guess_habits
 from cas_lstm_plugins.families.translation.info import (
     Tags,
-    TranslationInfo,
     choose_tag,
-    habits_of,
-    text_form_of,
 )
 from cas_lstm_plugins.families.translation.multi_device import MultiDeviceEnsemble
 from cas_lstm_plugins.families.translation.sentences import (
@@ -36,9 +31,7 @@ from cas_lstm_plugins.families.translation.sentences import (
 )
 from cas_lstm_plugins.inference.decoding import DEFAULT_BEAM, Decoding, Sampling, Scored, search_options
 from cas_lstm_plugins.records import checked_options
-from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.text.files.lines import LineWarnings, checked_lines, chunks
-from cas_lstm_plugins.text.files.reading import read_lines
 from cas_lstm_plugins.text.sentences.documents import Passage, read_passages
 from cas_lstm_plugins.text.sentences.spans import Fragment
 from cas_lstm_plugins.text.sentences.splitting import Splitter, cut_to_limit, join_sentences
@@ -418,12 +411,11 @@ class Translator(LoadedModel):
         limit = min(decoding.max_length or self._max_length, self._ensemble.max_tokens - len(self._prefix))
         if len(tokens) <= min(limit, decoding.max_length or self._longest_source):
             return [tokens]
-        # It may be several sentences yet, if the model is used to paragraphs, or to a protocol's lines.
-        sentences = self._subwords.encode(Splitter(marks=decoding.sentence_ends).split(prepared))
-        is_one = self._finder and self._finder.finds_single_sentences
-        parts = [
-            part for own in ([tokens] if is_one else sentences) for part in cut_to_limit(own, self._subwords, limit)
-        ]
+        if self._finder and self._finder.finds_single_sentences:
+            sentences = [tokens]
+        else:  # it may be several yet, if the model is used to paragraphs, or to a protocol's lines
+            sentences = self._subwords.encode(Splitter(marks=decoding.sentence_ends).split(prepared))
+        parts = [part for own in sentences for part in cut_to_limit(own, self._subwords, limit)]
         over_limit = len(tokens) > limit
         kind = "is over the model's length limit" if over_limit else "is longer than any training sentence"
         usual = limit if over_limit else self._longest_source
@@ -533,49 +525,3 @@ class Translator(LoadedModel):
                 "Split that pair into sentences."
             )
         return _Pair(number=number, source=pair[0], target=pair[1], parts=[(source, target)])
-
-
-def _device_names(device: str) -> list[str]:
-    if device == "all":
-        return [f"cuda:{index}" for index in devices.usable_gpus().usable] or ["cpu"]
-    return [name.strip() for name in device.split(",")]
-
-
-def _subword_counts(folder: ModelFolder, language: str) -> dict[str, int]:
-    """How often each subword occurred in training, as fairseq's dictionary has it."""
-    entries = (line.rpartition(" ") for line in read_lines(folder.vocabulary_folder / f"dict.{language}.txt"))
-    return {piece: int(count) for piece, _, count in entries if count.isdecimal()}
-
-
-def _sentence_finder(folder: ModelFolder) -> SentenceFinder | None:
-    """None for a model that must read its lines as they are."""
-    if folder.manifest.text_form:
-        return None
-    info = folder.manifest.info(TranslationInfo)
-    counts = _subword_counts(folder, info.languages[0])
-    habits = habits_of(folder) or guess_habits(counts)
-    return SentenceFinder(habits, counts, info.languages) if habits.is_prose else None
-
-
-def load_translator(origin: Origin) -> Translator:
-    folders, runtime = origin.folders, origin.runtime
-    names = _device_names(runtime.device)
-    ensemble: Ensemble | MultiDeviceEnsemble
-    if len(names) > 1:
-        ensemble = MultiDeviceEnsemble(folders, names, runtime.length_limit, runtime.precision)
-    else:
-        ensemble = Ensemble(dataclasses.replace(runtime, device=names[0]).build(folders))
-    subwords = folders[0].vocabulary
-    assert isinstance(subwords, Subwords)
-    infos = [folder.manifest.info(TranslationInfo) for folder in folders]
-    return Translator(
-        ensemble,
-        subwords,
-        text_form_of(folders[0].manifest),
-        _sentence_finder(folders[0]),
-        max_length=min(info.max_length for info in infos),
-        longest_source=min(info.longest_source for info in infos),
-        sentence_ends=infos[0].sentence_ends,
-        tags=infos[0].tags,
-        origin=origin,
-    )
