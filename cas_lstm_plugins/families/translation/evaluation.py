@@ -31,7 +31,7 @@ from cas_lstm_plugins.inference.metrics import Metrics, PairedTest, Summary
 from cas_lstm_plugins.records import as_path, optional
 from cas_lstm_plugins.storage.model_folder import ModelFolder
 from cas_lstm_plugins.storage.splits import StoredSplit
-from cas_lstm_plugins.text.files.in_memory import PathLike, Text, text_file
+from cas_lstm_plugins.text.files.in_memory import PathLike, Text, is_sequence, text_file
 from cas_lstm_plugins.text.files.reading import name_of
 from cas_lstm_plugins.text.files.segments import TextLayout, read_columns, read_pairs, read_segments
 from cas_lstm_plugins.text.slips import warn_of_slips
@@ -130,23 +130,19 @@ def _is_path(given: object) -> bool:
     return isinstance(given, os.PathLike) or (isinstance(given, str) and os.path.isfile(given))  # noqa: PTH113 (any text)
 
 
-def _is_list(given: object) -> bool:
-    return isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
-
-
 def _reference_sets(given: Text, sources: object) -> list[Text]:
     """What each translator wrote, from one text, from a list of texts, or from a list of references for each source."""
     is_table = isinstance(given, Mapping) or hasattr(given, "columns") or hasattr(given, "column_names")
-    if is_table or not _is_list(given):
+    if is_table or not is_sequence(given):
         return [given]
     items = list(cast(Iterable[Text], given))
     if items and all(map(_is_path, items)):
         return items
-    if not any(map(_is_list, items)):
+    if not any(map(is_sequence, items)):
         return [items]
-    lists = [list(cast(Iterable[Text], item)) if _is_list(item) else [item] for item in items]
+    lists = [list(cast(Iterable[Text], item)) if is_sequence(item) else [item] for item in items]
     is_column = not isinstance(given, list | tuple)
-    count = len(sources) if _is_list(sources) and isinstance(sources, Sized) else None
+    count = len(sources) if is_sequence(sources) and isinstance(sources, Sized) else None
     if not (is_column or (len(lists) == count and any(len(own) != count for own in lists))):
         return [item if _is_path(item) else own for item, own in zip(items, lists, strict=True)]
     return [[own[n] if n < len(own) else None for own in lists] for n in range(max(map(len, lists)))]

@@ -42,7 +42,8 @@ def _json_value(value: object) -> object:
     return None if _is_missing(value) else str(value)
 
 
-def _is_sequence(value: object) -> bool:
+def is_sequence(value: object) -> bool:
+    """Whether this holds several items, unlike a string or a record."""
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
 
 
@@ -129,7 +130,7 @@ def _table_file(columns: _Columns, name: str) -> InMemory:
 
 def _unnamed_columns(items: list[object], is_tuple: bool, name: str) -> list[list[object]]:
     """From a list of rows, or a tuple of columns. The kind of container counts only where the shape allows both."""
-    parts = [_rows(item, name) if _is_sequence(item) else [item] for item in items]
+    parts = [_rows(item, name) if is_sequence(item) else [item] for item in items]
     if len(parts) <= _WIDEST_ROW and (is_tuple or max(map(len, parts)) > _WIDEST_ROW):
         _check_lengths(parts, name)
         parts = [list(row) for row in zip(*parts, strict=True)]
@@ -170,7 +171,7 @@ def pair_files(given: Text, name: str) -> tuple[Path, Path] | Path:
     sides: Sequence[object] = opened
     if isinstance(given, tuple) and len(given) == 2:
         sides = given
-    elif any(map(_is_sequence, opened)):
+    elif any(map(is_sequence, opened)):
         sides = _unnamed_columns(opened, isinstance(given, tuple), name)
     elif len(opened) != 2 or any("\t" in str(item) for item in opened):
         return _lines_file(opened, name)  # each has a tab between the two
@@ -186,7 +187,7 @@ def labelled_file(given: Text, name: str) -> Path:
     opened = _opened(given, name)
     if isinstance(opened, dict):
         return _table_file(opened, name)
-    if not any(map(_is_sequence, opened)):
+    if not any(map(is_sequence, opened)):
         return _lines_file(opened, name)  # fastText's, or trees
     columns = _unnamed_columns(opened, isinstance(given, tuple), name)
     if len(columns) not in _LABELLED:

@@ -14,6 +14,7 @@ from cas_lstm_plugins.text.scripts import UNSPACED_LETTER, ScriptCounts, script_
 from cas_lstm_plugins.text.sentences.casing import fold_case
 from cas_lstm_plugins.text.sentences.splitting import split_sentences
 from cas_lstm_plugins.text.vocabularies.subwords import tidy
+from cas_lstm_plugins.text.vocabularies.units import STRAIGHT_QUOTES
 
 TOKENIZERS = {
     "nltk": "into words by NLTK",
@@ -25,8 +26,6 @@ RULES = 2  # see `Tokenizer.rules`
 _NO_BREAK = "\u00a0"
 _STAND_IN = "\ufdd0"  # a noncharacter, which keeps NLTK from cutting at a no-break space
 _IN_A_NUMBER = re.compile(rf"(?<=\d){_NO_BREAK}(?=\d)")  # elsewhere in raw text it is a space, as from a web page
-# Phones and word processors curl quotes, and NLTK finds "n't" only with a straight one.
-_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _INNER_STOP = re.compile(r"\.\W* \W*\w")
 # In a sentence of plain words, NLTK only parts the commas and the last mark. Its thirty rules take ten times as long.
 _PLAIN_SENTENCE = regex.compile(r"(?:[\p{L}0-9]++(?:-[\p{L}0-9]++)*+(?: ?+,)?+(?: |(?=[.?!]?$)))++[.?!]?")
@@ -68,7 +67,8 @@ def _words_of(sentence: str) -> list[str]:
 def _cut_with_nltk(text: str, rules: int) -> str:
     """NLTK parts a stop from its word only at the end of what it is given, so it gets a sentence at a time."""
     cut_sentences = _nltk_tokenizers()[1] if rules == 1 else _sentences_in_any_case
-    text = _IN_A_NUMBER.sub(_STAND_IN, text).replace(_NO_BREAK, " ").translate(_STRAIGHT_QUOTES)
+    # Phones and word processors curl quotes, and NLTK finds "n't" only with a straight one.
+    text = _IN_A_NUMBER.sub(_STAND_IN, text).replace(_NO_BREAK, " ").translate(STRAIGHT_QUOTES)
     parts = [text] if rules == 1 or text.isascii() else _EMOJI.split(text)
     words = []
     for number, part in enumerate(parts):
