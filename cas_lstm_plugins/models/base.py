@@ -16,6 +16,7 @@ from cas_lstm_plugins.architectures.base import NO_LIMIT
 from cas_lstm_plugins.models.budget import fit_to_budget
 from cas_lstm_plugins.models.config import ModelConfig
 from cas_lstm_plugins.ops.linear import stepwise_linear, use_int8
+from cas_lstm_plugins.ops.softmax_loss import OutputLayer
 
 _Module = TypeVar("_Module", bound=nn.Module)
 _Model = TypeVar("_Model", bound="Model")
@@ -81,6 +82,10 @@ class Decoder(nn.Module, ABC):
     @abstractmethod
     def logits(self, features: Tensor) -> Tensor:
         """[..., d] -> [..., V]."""
+
+    def output_layer(self, features: Tensor) -> OutputLayer | Tensor:
+        """`logits`, left unformed where they are one large product, so that a loss need not hold them all."""
+        return self.logits(features)
 
     @abstractmethod
     def stepper(self, rows: int) -> Stepper:

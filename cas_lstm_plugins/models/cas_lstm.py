@@ -31,6 +31,7 @@ from cas_lstm_plugins.ops.dropout import dropout
 from cas_lstm_plugins.ops.linear import PackedLinear, kernels_pay, linear, stepwise_linear
 from cas_lstm_plugins.ops.precision import upcast
 from cas_lstm_plugins.ops.recurrent import State
+from cas_lstm_plugins.ops.softmax_loss import OutputLayer
 from cas_lstm_plugins.text.vocabularies.subwords import PAD
 
 _MOST_IN_A_TABLE = 1 << 25  # numbers; a larger one would cost more memory than it saves time
@@ -201,8 +202,11 @@ class CASLSTMDecoder(Decoder):
     def _output_vectors(self, features: Tensor) -> Tensor:
         return self.to_embedding(features.to(self.output_bias.dtype))
 
+    def output_layer(self, features: Tensor) -> OutputLayer:
+        return OutputLayer(self._output_vectors(features), self.output_weight, self.output_bias)
+
     def logits(self, features: Tensor) -> Tensor:
-        return linear(self._output_vectors(features), self.output_weight, self.output_bias)
+        return self.output_layer(features).logits()
 
     def stepper(self, rows: int) -> Stepper:
         output = stepwise_linear(self.output_weight, self.output_bias, steps=1, rows=rows)

@@ -21,6 +21,7 @@ from cas_lstm_plugins.nn.softmaxes import Softmaxes
 from cas_lstm_plugins.ops.dropout import dropout
 from cas_lstm_plugins.ops.precision import upcast
 from cas_lstm_plugins.ops.recurrent import State
+from cas_lstm_plugins.ops.softmax_loss import OutputLayer
 from cas_lstm_plugins.text.vocabularies.subwords import PAD
 
 
@@ -193,6 +194,11 @@ class MogrifierDecoder(StreamDecoder):
 
     def logits_at(self, features: Tensor, temperature: float | Tensor) -> Tensor:
         return self.softmaxes(features, temperature)
+
+    def output_layer(self, features: Tensor) -> OutputLayer | Tensor:
+        if self.config.softmaxes > 1:
+            return self.logits(features)
+        return self.softmaxes.output_layer(features, 1.0 if self.training else self.temperature)
 
     def stepper(self, rows: int) -> Stepper:
         run_layers = self.reader.rnn.decoding_stepper(rows)

@@ -30,7 +30,8 @@ from cas_lstm_plugins.models.transformer_layers import (
     padding_of,
     xavier,
 )
-from cas_lstm_plugins.ops.linear import linear, stepwise_linear
+from cas_lstm_plugins.ops.linear import stepwise_linear
+from cas_lstm_plugins.ops.softmax_loss import OutputLayer
 from cas_lstm_plugins.text.vocabularies.subwords import BOS, EOS, PAD
 
 
@@ -123,8 +124,11 @@ class TransformerDecoder(TransformerLayers, Decoder):
         biases = [bias for bias in (self.output_projection.bias, self.excluded) if bias is not None]
         return sum(biases[1:], biases[0]) if biases else None
 
+    def output_layer(self, features: Tensor) -> OutputLayer:
+        return OutputLayer(features, self.output_projection.weight, self._output_bias())
+
     def logits(self, features: Tensor) -> Tensor:
-        return linear(features, self.output_projection.weight, self._output_bias())
+        return self.output_layer(features).logits()
 
     def stepper(self, rows: int) -> Stepper:
         output = stepwise_linear(self.output_projection.weight, self._output_bias(), steps=1, rows=rows)

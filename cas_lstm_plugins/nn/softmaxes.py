@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from cas_lstm_plugins.nn.linear import Linear
 from cas_lstm_plugins.ops.dropout import dropout
-from cas_lstm_plugins.ops.linear import linear, stepwise_linear
+from cas_lstm_plugins.ops.linear import stepwise_linear
 from cas_lstm_plugins.ops.precision import upcast
+from cas_lstm_plugins.ops.softmax_loss import OutputLayer
 
 _VERY_LOW = -1e30  # in place of minus infinity, over which logsumexp has no gradient
 
@@ -45,21 +46,34 @@ class Softmaxes(nn.Module):
             self.projection = Linear(inputs, width, bias=False)
             nn.init.orthogonal_(self.projection.weight)
 
-    def _mix(self, y: Tensor, logits_of: Callable[[Tensor], Tensor]) -> Tensor:
+    def _vectors(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        """y after dropout, and what is multiplied by the embedding: [..., e], or for a mixture [..., parts, e]."""
         y = dropout(y, self.dropout, self.training).to(self.weight.dtype)
         if self.projection is None:
-            return logits_of(y)
+            return y, y
         v = self.projection(y)
+        if self.mixture is not None:
+            v = v.tanh().unflatten(-1, (self.parts, -1))
+        return y, dropout(v, self.dropout, self.training)
+
+    def _layer(self, v: Tensor, temperature: Tensor | float) -> OutputLayer:
+        return OutputLayer(v * temperature, self.weight, self.bias * temperature + self.excluded)
+
+    def output_layer(self, y: Tensor, temperature: Tensor | float) -> OutputLayer:
+        """`forward` of a single softmax, with the logits left unformed."""
+        return self._layer(self._vectors(y)[1], temperature)
+
+    def _mix(self, y: Tensor, logits_of: Callable[[Tensor], Tensor]) -> Tensor:
+        y, vectors = self._vectors(y)
         if self.mixture is None:
-            return logits_of(dropout(v, self.dropout, self.training))
-        part_vectors = dropout(v.tanh().unflatten(-1, (self.parts, -1)), self.dropout, self.training)
-        part_log_probs = upcast(logits_of(part_vectors)).log_softmax(-1)
+            return logits_of(vectors)
+        part_log_probs = upcast(logits_of(vectors)).log_softmax(-1)
         log_shares = upcast(self.mixture(y)).log_softmax(-1)
         return (part_log_probs.clamp(min=_VERY_LOW) + log_shares[..., None]).logsumexp(-2) + self.excluded
 
     def forward(self, y: Tensor, temperature: Tensor | float = 1.0) -> Tensor:
         """y [..., inputs] -> log-probabilities [..., V], up to a constant. `temperature` multiplies the logits."""
-        return self._mix(y, lambda v: linear(v * temperature, self.weight, self.bias * temperature + self.excluded))
+        return self._mix(y, lambda v: self._layer(v, temperature).logits())
 
     def stepper(self, rows: int, temperature: Tensor | float = 1.0) -> Callable[[Tensor], Tensor]:
         """`forward` for about `rows` rows at a time, with the embedding packed once. Use it under `torch.no_grad()`."""

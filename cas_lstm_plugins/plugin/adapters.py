@@ -25,6 +25,7 @@ from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models import MODELS
 from cas_lstm_plugins.models.base import DataShape, Decoder, Encoded, Model
 from cas_lstm_plugins.models.streaming import Memory
+from cas_lstm_plugins.ops.softmax_loss import OutputLayer
 from cas_lstm_plugins.plugin.patches.fixes import keep_bf16_off_the_tpu
 
 _Adapter = TypeVar("_Adapter", bound=type["Adapter"])
@@ -98,9 +99,14 @@ class _Decoder(_Part, FairseqIncrementalDecoder):
     def output_layer(self, features: Tensor, **_: Any) -> Tensor:
         return self.plain.logits(features)
 
-    def forward(self, prev_output_tokens: Tensor, *args: Any, features_only: bool = False, **kwargs: Any) -> Output:
+    def forward(
+        self, prev_output_tokens: Tensor, *args: Any, features_only: bool = False, unformed: bool = False, **kwargs: Any
+    ) -> tuple[Tensor | OutputLayer, dict[str, list[Tensor]] | None]:
+        """The logits, or the features. With `unformed`, a caller also accepts the logits as an `OutputLayer`."""
         features, extra = self.extract_features(prev_output_tokens, *args, **kwargs)
-        return features if features_only else self.output_layer(features), extra
+        if features_only:
+            return features, extra
+        return self.plain.output_layer(features) if unformed else self.output_layer(features), extra
 
 
 class Adapter(BaseFairseqModel):

@@ -1,6 +1,6 @@
-"""The papers' losses, as fairseq's criteria.
+"""The losses, as fairseq's criteria.
 
-Their L2 penalty is a term of the loss, so that clipping and Adam's scaling see it. fairseq's decay bypasses both.
+The papers' L2 penalty is a term of the loss, so that clipping and Adam's scaling see it. fairseq's decay bypasses both.
 """
 
 import math
@@ -12,12 +12,18 @@ import torch
 import torch.nn.functional as F
 from fairseq.criterions import FairseqCriterion, register_criterion
 from fairseq.criterions.cross_entropy import CrossEntropyCriterion
+from fairseq.criterions.label_smoothed_cross_entropy import (
+    LabelSmoothedCrossEntropyCriterion,
+    LabelSmoothedCrossEntropyCriterionConfig,
+)
 from fairseq.dataclass import FairseqDataclass
 from fairseq.logging import metrics
 from torch import Tensor
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.ops.precision import handwritten_backward, upcast
+from cas_lstm_plugins.ops.backends import choose_backend
+from cas_lstm_plugins.ops.precision import handwritten_backward, under_autocast, upcast
+from cas_lstm_plugins.ops.softmax_loss import OutputLayer, sampling_chances, softmax_loss
 
 
 def check_penalty(config: Any) -> None:
@@ -44,16 +50,80 @@ def half_sum_of_squares(weights: Iterable[Tensor]) -> Tensor:
     return _HalfSumOfSquares.apply(*(weight for weight in weights if weight.requires_grad))
 
 
+# Cross-entropy that a CPU forms a block of logits at a time.
+
+
+@dataclass
+class SamplingConfig(FairseqDataclass):
+    softmax_samples: int = field(
+        default=0, metadata={"help": "on a CPU, train each batch against about this many symbols; 0 is all"}
+    )
+
+
+def check_samples(config: Any) -> None:
+    if config.softmax_samples < 0:
+        raise UserError(f"--softmax-samples is {config.softmax_samples}; it must be at least 0.")
+
+
+class _Blockwise(FairseqCriterion):
+    """Goes before a stock criterion, whose `compute_loss` it replaces by `softmax_loss` wherever that can run."""
+
+    eps = 0.0  # fairseq's name for the label smoothing
+
+    def prepare_sampling(self, cfg: SamplingConfig) -> None:
+        check_samples(cfg)
+        counts = torch.tensor(self.task.target_dictionary.count)
+        is_sampled = 0 < cfg.softmax_samples < len(counts)
+        counts[self.task.target_dictionary.eos()] = counts.max()  # no dictionary counts it
+        self._chances = sampling_chances(counts, cfg.softmax_samples) if is_sampled else None
+
+    def _can_leave_unformed(self, model: Any) -> bool:
+        weight = next(model.parameters())
+        is_ours = hasattr(model, "plain")
+        needs_logits = getattr(self, "report_accuracy", False) or getattr(self, "ignore_prefix_size", 0)
+        is_wide = weight.dtype in (torch.float32, torch.float64) and not under_autocast(weight)
+        return is_ours and is_wide and not needs_logits and choose_backend("auto", weight.device) == "numba"
+
+    def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Any:
+        if reduce and self._can_leave_unformed(model):
+            sample = sample | {"net_input": sample["net_input"] | {"unformed": True}}
+        return super().forward(model, sample, reduce)
+
+    def compute_loss(self, model: Any, net_output: Any, sample: dict[str, Any], reduce: bool = True) -> Any:
+        layer = net_output[0]
+        if not isinstance(layer, OutputLayer):
+            # fairseq's smoothing by 0 would still be NaN for the symbols that a language model excludes.
+            stock = LabelSmoothedCrossEntropyCriterion if self.eps else CrossEntropyCriterion
+            return stock.compute_loss(self, model, net_output, sample, reduce)
+        is_real = sample["target"] != self.padding_idx
+        chances = self._chances if model.training else None
+        return softmax_loss(layer._replace(vectors=layer.vectors[is_real]), sample["target"][is_real], self.eps, chances)
+
+
+@dataclass
+class CrossEntropyConfig(SamplingConfig, LabelSmoothedCrossEntropyCriterionConfig):
+    pass
+
+
+@register_criterion("cas_cross_entropy", dataclass=CrossEntropyConfig)
+class CrossEntropy(_Blockwise, LabelSmoothedCrossEntropyCriterion):
+    """fairseq's `label_smoothed_cross_entropy`, with the same flags and values unless the softmax is sampled."""
+
+    def __init__(self, cfg: CrossEntropyConfig, task: Any) -> None:
+        super().__init__(task, cfg.sentence_avg, cfg.label_smoothing, cfg.ignore_prefix_size, cfg.report_accuracy)
+        self.prepare_sampling(cfg)
+
+
 # The Mogrifier paper's loss.
 
 
 @dataclass
-class SequenceLossConfig(FairseqDataclass):
+class SequenceLossConfig(SamplingConfig):
     l2_penalty: float = field(default=0.0, metadata={"help": "add this times half the sum of all squared weights"})
 
 
 @register_criterion("cas_sequence_loss", dataclass=SequenceLossConfig)
-class SequenceLoss(CrossEntropyCriterion):
+class SequenceLoss(_Blockwise, CrossEntropyCriterion):
     """Cross-entropy summed over time and averaged over sequences, plus the penalty. What it logs is per token.
 
     On this scale the paper's penalty, clipping norm and Adam epsilon hold as published, at any window.
@@ -62,6 +132,7 @@ class SequenceLoss(CrossEntropyCriterion):
     def __init__(self, cfg: SequenceLossConfig, task: Any) -> None:
         check_penalty(cfg)
         super().__init__(task, sentence_avg=False)
+        self.prepare_sampling(cfg)
         self.l2_penalty = cfg.l2_penalty
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Any:

@@ -36,7 +36,8 @@ def check_task(config: Any) -> None:
 
 
 def check_criterion(config: Any) -> None:
-    if hasattr(config, "label_smoothing"):
+    name = getattr(config, "criterion", None) or config._name  # of parsed flags, or of fairseq's config
+    if getattr(config, "label_smoothing", 0) or name == "label_smoothed_cross_entropy":
         raise UserError("Label smoothing would reach symbols that a language model never gives. Use cross_entropy.")
 
 
