@@ -228,11 +228,8 @@ def _probe_stack_rnn(reader: StackRNNDecoder, tokens: Tensor) -> Probe:
         return Probe(layers=layers, stacks={})
     # Recording would slow its fused loop down. The hidden states fix the stack's steps, so it takes them again at once.
     lead = int(reader.carries_state)
-    control = reader.control_input(hidden, symbols)[:, 1 - lead :]
-    actions = reader.actions(control).unflatten(2, reader.action_shape)
-    bottom = None if reader.bottom is None else reader.bottom.sigmoid()
-    weights = actions.softmax(2) if bottom is None else actions
-    readings, _ = run_stack(weights, reader.values(control).sigmoid(), bottom, bound=reader.bound)
+    actions, values = reader.stack_inputs(reader.controls(hidden, symbols)[:, 1 - lead :], from_start=True)
+    readings, _ = run_stack(reader.normalised(actions), values, reader.bottom_vector(), bound=reader.bound)
     trace = StackTrace(actions=actions[:, None], readings=readings.flatten(2)[:, lead:], lead=lead, bound=reader.bound)
     return Probe(layers=layers, stacks={1: trace})
 

@@ -191,6 +191,16 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         preset=_CFL,
         epochs=200,
     ),
+    "stack_rnn_lm_rns": Architecture(
+        model="stack_rnn_lm",
+        task="lm",
+        summary="DuSell and Chiang's (2022) RNS-RNN: an LSTM of 20 that drives a stack of symbols",
+        settings={"hidden_size": 20, "stack_states": 2, "symbols_only": True},
+        by_grammar=_CFL_STATES,
+        with_bounded_stack=_ANY_LINES,
+        preset={**_CFL, "lr": 0.005},
+        epochs=200,
+    ),
     "stack_rnn_lm_reversal": Architecture(
         model="stack_rnn_lm",
         task="lm",

@@ -19,7 +19,7 @@ from cas_lstm_plugins.ops.linear import kernels_pay, stepwise_linear
 from cas_lstm_plugins.ops.modes import is_eager
 from cas_lstm_plugins.ops.precision import product_dtype, upcast
 from cas_lstm_plugins.ops.stack import StackState, action_shape, guard
-from cas_lstm_plugins.ops.stack.api import empty_stacks
+from cas_lstm_plugins.ops.stack.api import Stacks, empty_stacks
 from cas_lstm_plugins.text.vocabularies.subwords import SPECIALS
 
 if TYPE_CHECKING:
@@ -37,6 +37,9 @@ class StackRNNConfig(LanguageModelConfig, StackConfig):
 
     hidden_size: int = option(64, "LSTM units")
     carry_state: bool = option(False, "read text as one stream, in which the end of a line is a token like any other")
+    symbols_only: bool = option(
+        False, "the RNS-RNN: the nondeterministic stack holds no vectors, and its first push is never popped"
+    )
     shortcut_gain: float = option(
         0.0, "let the stack see the symbol, and the logits the reading, times this; 0 is the paper's model"
     )
@@ -55,6 +58,8 @@ class StackRNNConfig(LanguageModelConfig, StackConfig):
                 raise UserError(f"{flag} is {value}; it must be from 0 to 100.")
         if self.phase_bias and self.stack == "nondeterministic" and self.stack_states < 2:
             raise UserError("--phase-bias needs a state for each phase. Give --stack-states 2, or --phase-bias 0.")
+        if self.symbols_only and self.stack == "nondeterministic" and (self.carry_state or self.stack_value_dim):
+            raise UserError("The RNS-RNN has no --carry-state or --stack-value-dim. Use stack_rnn_lm_cfl or _stream.")
         if self.carry_state and self.stack != "none" and self.stack_bound() is None:
             raise UserError(f"A stack that is carried along a stream would grow for ever. Add {self.bound_flag()} 32.")
 
@@ -72,6 +77,13 @@ def _phase_log_weights(states: int, symbols: int, bias: float) -> Tensor:
     replace = torch.where(is_onward & ~is_first & ~is_last, 0.0, -bias).repeat_interleave(symbols, dim=1)
     pop = torch.where(is_onward & is_last, 0.0, -bias) + math.log(symbols)  # one pop weighs as much as G pushes
     return torch.cat([push, replace, pop], dim=1)[:, None].expand(-1, symbols, -1)
+
+
+def as_first_step(actions: Tensor) -> Tensor:
+    """The RNS-RNN's first log-weights [..., Q, G, 2QG + Q]. It can only push, and what it pushes is the bottom."""
+    states, symbols, _ = actions.shape[-3:]
+    size = states * symbols
+    return F.pad(actions[..., :size], (size, states), value=-torch.inf)  # pushes, in the place of the replacements
 
 
 class StackRNNDecoder(StreamDecoder):
@@ -92,7 +104,8 @@ class StackRNNDecoder(StreamDecoder):
         self.symbols = symbols
         self.config = config
         self.carries_state = config.carry_state
-        width = config.stack_value_dim or _VALUE_DIM
+        self.symbols_only = config.symbols_only and config.stack == "nondeterministic"
+        self.width = width = 1 if self.symbols_only else config.stack_value_dim or _VALUE_DIM
         hidden = config.hidden_size
         self.action_shape = action_shape(config.stack, config.stack_states, config.stack_symbols)
         self.reading_size = 0 if config.stack == "none" else self.action_shape[:-1].numel() * width
@@ -100,11 +113,16 @@ class StackRNNDecoder(StreamDecoder):
         self.lstm = MultilayerRNN(inputs, hidden, 1, cell="lstm", lam=0.0, residual=False, dropout=0.0)
         self._gain = 0.0 if config.stack == "none" else config.shortcut_gain
         self.output = nn.Linear(hidden + (self.reading_size if self._gain else 0), symbols)
+        self._heads: list[nn.Linear] = []  # they give the stack's actions, and then any vector
+        control_size = hidden + (symbols if self._gain else 0)
         if config.stack != "none":
-            control_size = hidden + (symbols if self._gain else 0)
             self.actions = nn.Linear(control_size, self.action_shape.numel())
+            self._heads.append(self.actions)
+        if config.stack != "none" and not self.symbols_only:
             self.values = nn.Linear(control_size, width)
-        self.bottom = nn.Parameter(torch.zeros(width)) if config.stack == "nondeterministic" else None
+            self._heads.append(self.values)
+        has_bottom = config.stack == "nondeterministic" and not self.symbols_only
+        self.bottom = nn.Parameter(torch.zeros(width)) if has_bottom else None
         self.register_buffer("excluded", config.excluded_logits(symbols), persistent=False)
         is_ordinary = torch.arange(symbols) >= SPECIALS
         self.register_buffer("mean_symbol", is_ordinary / is_ordinary.sum().clamp(min=1), persistent=False)
@@ -117,14 +135,14 @@ class StackRNNDecoder(StreamDecoder):
         if config.init_range:
             for parameter in self.parameters():
                 nn.init.uniform_(parameter, -config.init_range, config.init_range)
-            for layer in (self.output, *([self.actions, self.values] if config.stack == "superposition" else [])):
+            for layer in (self.output, *(self._heads if config.stack == "superposition" else [])):
                 nn.init.xavier_uniform_(layer.weight)
                 nn.init.zeros_(layer.bias)
         if self._gain:  # at first the actions follow the symbol alone, and the reading adds no noise to the logits
             units = config.hidden_size
             self.actions.weight[:, :units] = 0
             self.output.weight[:, units:] = 0
-            for layer in (self.actions, self.values):
+            for layer in self._heads:
                 layer.weight[:, units:].uniform_(-_SHORTCUT_RANGE / self._gain, _SHORTCUT_RANGE / self._gain)
         if config.phase_bias and config.stack == "nondeterministic":
             self._lean_to_phases()
@@ -144,9 +162,29 @@ class StackRNNDecoder(StreamDecoder):
         """[..., d], followed by the shortcut if the model has those."""
         return torch.cat([h, self._gain * shortcut], dim=-1) if self._gain else h
 
-    def control_input(self, h: Tensor, symbols: Tensor) -> Tensor:
-        """Hidden states [..., d] and one-hot symbols [..., V] -> what the stack's actions and values are made from."""
-        return self.with_shortcut(h, symbols - self.mean_symbol)
+    def bottom_vector(self) -> Tensor | None:
+        """[m], for a nondeterministic stack. With every vector the number 1, a reading is a distribution."""
+        if self.symbols_only:
+            return upcast(self.output.bias.new_ones(1))
+        return None if self.bottom is None else upcast(self.bottom).sigmoid()
+
+    def controls(self, h: Tensor, symbols: Tensor) -> Tensor:
+        """Hidden states [..., d] and one-hot symbols [..., V] -> the logits of the actions and of any vector."""
+        inputs = self.with_shortcut(h, symbols - self.mean_symbol).to(self.actions.weight.dtype)
+        return upcast(torch.cat([head(inputs) for head in self._heads], dim=-1))
+
+    def stack_inputs(self, controls: Tensor, from_start: bool) -> tuple[Tensor, Tensor]:
+        """The `controls` [B, k, ...] of k steps -> their actions' logits [B, k, ...] and their vectors [B, k, m]."""
+        actions = controls[..., : self.action_shape.numel()].unflatten(2, self.action_shape)
+        if not self.symbols_only:
+            return actions, controls[..., self.action_shape.numel() :].sigmoid()
+        if from_start:
+            actions = torch.cat([as_first_step(actions[:, :1]), actions[:, 1:]], dim=1)
+        return actions, torch.ones_like(controls[..., :1])
+
+    def normalised(self, actions: Tensor) -> Tensor:
+        """Logits as the stack takes them."""
+        return actions.softmax(-1) if self.config.stack == "superposition" else actions
 
     @property
     def bound(self) -> int | None:
@@ -188,8 +226,7 @@ class StackRNNDecoder(StreamDecoder):
             fused=kernels_pay(self.output.weight),
         )
         if self.config.stack != "none":
-            from_hidden, by_symbol = self._control_weights()
-            bias = torch.cat([self.actions.bias, self.values.bias])
+            from_hidden, bias, by_symbol = self._control_weights()
             control = stepwise_linear(from_hidden.t(), bias, steps=1, rows=rows)
             packed = packed._replace(control=control, control_by_symbol=by_symbol)
         output = stepwise_linear(self.output.weight, self.output.bias + self.excluded, steps=1, rows=rows)
@@ -198,20 +235,21 @@ class StackRNNDecoder(StreamDecoder):
             logits=lambda features: output(features) * self.temperature,
         )
 
-    def _control_weights(self) -> tuple[Tensor, Tensor | None]:
-        """For the stack's actions and then its values: the weights on h [d, ...], and any shortcut's term [V, ...]."""
+    def _control_weights(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        """For `controls`: the weights on h [d, ...], the bias, and any shortcut's term [V, ...]."""
         units = self.config.hidden_size
-        control = torch.cat([self.actions.weight, self.values.weight]).t()
+        control = torch.cat([head.weight for head in self._heads]).t()
+        bias = torch.cat([head.bias for head in self._heads])
         if not self._gain:
-            return control[:units], None
+            return control, bias, None
         centred = control[units:] - self.mean_symbol @ control[units:]
-        return control[:units], self._gain * centred
+        return control[:units], bias, self._gain * centred
 
     def _can_fuse(self, tokens: Tensor) -> bool:
         if self.config.stack == "none" or self.bound is not None or tokens.device.type != "cpu" or not is_eager():
             return False
         # The fused loop calls no modules, so whoever watches them would see nothing.
-        is_watched = self.lstm.observer or self.actions._forward_hooks or self.values._forward_hooks
+        is_watched = self.lstm.observer or any(head._forward_hooks for head in self._heads)
         is_wide = product_dtype(self.actions.weight) in (torch.float32, torch.float64)
         has_numba = choose_backend(self.lstm.backend, tokens.device) == "numba"
         return has_numba and is_wide and not is_watched and tokens.numel() > 0
@@ -224,15 +262,16 @@ class StackRNNDecoder(StreamDecoder):
 
         [lstm] = self.lstm.weights()
         from_symbol, from_reading = lstm.input.split([self.symbols, self.reading_size])
-        control, control_by_symbol = self._control_weights()
-        control_inputs = torch.cat([self.actions.bias, self.values.bias]).expand(*tokens.shape, -1)
+        control, bias, control_by_symbol = self._control_weights()
+        control_inputs = bias.expand(*tokens.shape, -1)
         if control_by_symbol is not None:
             control_inputs = control_inputs + F.embedding(tokens, control_by_symbol)
         gate_inputs = F.embedding(tokens, from_symbol) + lstm.bias
+        bottom = self.bottom_vector()
         weights = stack_rnn.ControllerWeights(
             recurrent=torch.cat([from_reading, lstm.hidden]),
             control=control,
-            bottom=torch.zeros_like(self.values.bias) if self.bottom is None else self.bottom.sigmoid(),
+            bottom=bias.new_zeros(self.width) if bottom is None else bottom,
         )
         return stack_rnn.scan(gate_inputs, control_inputs, weights, self.action_shape)
 
@@ -266,8 +305,10 @@ class _DecoderState(StreamState):
         self._decoder = decoder
         self._run_lstm = run_lstm  # `read_all` needs none
         self._skips_next = not decoder.carries_state  # the start symbol
+        self._is_at_start = True
         h = c = upcast(decoder.output.weight.new_zeros(batch, decoder.config.hidden_size))
-        bottom = None if decoder.bottom is None else upcast(decoder.bottom).sigmoid().expand(batch, -1)
+        bottom = decoder.bottom_vector()
+        bottom = None if bottom is None else bottom.expand(batch, -1)
         reading = h[:, :0] if bottom is None else bottom
         reading = F.pad(reading, (0, decoder.reading_size - reading.size(1)))
         saved_stack = None
@@ -297,12 +338,12 @@ class _DecoderState(StreamState):
         h, [self._lstm] = self._run_lstm(torch.cat([symbols, self._reading], dim=1), [self._lstm])
         if self._stack is None:
             return
-        control = decoder.control_input(h, symbols)[:, None].to(decoder.actions.weight.dtype)
-        actions = upcast(decoder.actions(control)).unflatten(2, decoder.action_shape)
-        if decoder.bottom is None:
-            actions = actions.softmax(2)
-        readings, _ = self._stack.advance(actions, upcast(decoder.values(control)).sigmoid())
-        self._reading = readings.flatten(1)
+        self._step_stack(self._stack, decoder.controls(h, symbols))
+
+    def _step_stack(self, stacks: Stacks, controls: Tensor) -> None:
+        actions, values = self._decoder.stack_inputs(controls[:, None], from_start=self._is_at_start)
+        self._is_at_start = False
+        self._reading = stacks.step(self._decoder.normalised(actions[:, 0]), values[:, 0]).flatten(1)
 
     def read_all(self, tokens: Tensor) -> Tensor:
         """Every `step` for tokens [B, n] as one scan, which is possible only with no stack."""
@@ -351,15 +392,14 @@ class _DecodingState(_DecoderState):
         super().__init__(decoder, None, batch, saved)
         self._packed = packed
         if packed.control is not None:
-            width = decoder.values.out_features
+            shape, width = decoder.action_shape, decoder.width
             self._stacks = empty_stacks(
-                batch, decoder.action_shape, width, self._bottom, decoder.bound, backend="auto", fused=packed.fused
+                batch, shape, width, self._bottom, decoder.bound, backend="auto", fused=packed.fused
             )
         self._stack = None
 
     def _read(self, tokens: Tensor) -> None:
         packed = self._packed
-        shape = self._decoder.action_shape
         known = packed.gates_by_symbol.detach().index_select(0, tokens)
         h, [self._lstm] = packed.run_lstm(self._reading, [self._lstm], known)
         if packed.control is None:
@@ -367,10 +407,7 @@ class _DecodingState(_DecoderState):
         control = packed.control(h)
         if packed.control_by_symbol is not None:
             control += packed.control_by_symbol.index_select(0, tokens)
-        actions = control[:, : shape.numel()].unflatten(1, shape)
-        if self._bottom is None:
-            actions = actions.softmax(1)
-        self._reading = self._stacks.step(actions, control[:, shape.numel() :].sigmoid()).flatten(1)
+        self._step_stack(self._stacks, control)
 
     def reorder(self, rows: Tensor) -> None:
         super().reorder(rows)

@@ -5,6 +5,8 @@
     v_t = sigmoid(W_v h_t + b_v)
     r_t = the stack's reading after it has taken actions_t with the vector v_t
 
+The RNS-RNN has no W_v: its vectors are all the number 1, and its first step can only push.
+
 `models.stack_rnn` has the same recurrence a step at a time, which is the reference and runs everywhere else. Here each
 sequence goes through all its steps while its chart is in the cache. `scan`, at the end, is the entry point.
 
@@ -216,6 +218,15 @@ def _undo_stack(
             d_logits[s * choices + choice] = (d_moves[s, choice] - mean) * moves[s, choice]
 
 
+@helper
+def _move_first_pushes(logits: Array, source: int, target: int, rest: float) -> None:
+    """In each row of logits [S, choices], move S numbers from `source` on to `target` on. Others become `rest`."""
+    size = len(logits)
+    moved = logits[:, source : source + size].copy()
+    logits[:] = rest
+    logits[:, target : target + size] = moved
+
+
 @kernel
 def _forward(part: int, parts: int, lstm: Controller, stacks: Stacks) -> None:
     batch, steps, size, choices = stacks.moves.shape
@@ -223,6 +234,7 @@ def _forward(part: int, parts: int, lstm: Controller, stacks: Stacks) -> None:
     width = stacks.values.shape[1]
     layout = work_layout(stacks.moves, steps, 0)
     work = new_work(layout)
+    learnt_units = lstm.controls.shape[2] - actions  # none in the RNS-RNN
     for b in range(part, batch, parts):
         fill(stacks.cells[b], 0, size * padded(size), 0.0)
         if stacks.is_nondeterministic:
@@ -235,7 +247,9 @@ def _forward(part: int, parts: int, lstm: Controller, stacks: Stacks) -> None:
             _update_cell(gates, lstm.cells[b, t - 1], lstm.cells[b, t], h)
             _add_product(h, lstm.control, controls)
             for unit in range(width):
-                values[unit, t] = sigmoid(np.float64(controls[actions + unit]))
+                values[unit, t] = sigmoid(np.float64(controls[actions + unit])) if learnt_units else 1.0
+            if t == 1 and not learnt_units:
+                _move_first_pushes(controls.reshape(size, choices), 0, size, -np.inf)
             _step_stack(stacks, b, t, controls[:actions], work, layout)
             _read(stacks.weights[b, t - 1], values, t, reading)
 
@@ -248,6 +262,7 @@ def _backward(part: int, parts: int, lstm: Controller, stacks: Stacks, d: Gradie
     layout = work_layout(stacks.moves, steps, 0)
     d_weights = np.empty(stacks.weights.shape[2:])
     scratch = Scratch(new_work(layout), new_work(layout), d_weights, np.empty((size, choices)))
+    learnt_units = lstm.controls.shape[2] - actions
     d_cells = aligned_zeros(stacks.cells.shape[1])
     d_alpha = aligned_zeros(stacks.alpha.shape[1])
     for b in range(part, batch, parts):
@@ -257,8 +272,10 @@ def _backward(part: int, parts: int, lstm: Controller, stacks: Stacks, d: Gradie
             d_reading, d_h = d.states[b, t, : size * width], d.states[b, t, size * width :]
             _undo_read(stacks.weights[b, t - 1], values, t, d_reading, d_weights, d_values)
             _undo_stack(stacks, b, t, ChartArrays(d_cells, stacks.columns, d_alpha), scratch, layout, d_controls)
-            for unit in range(width):
+            for unit in range(learnt_units):
                 d_controls[actions + unit] = d_values[unit, t] * values[unit, t] * (1 - values[unit, t])
+            if t == 1 and not learnt_units:
+                _move_first_pushes(d_controls.reshape(size, choices), size, 0, 0.0)
             _add_product(d_controls, lstm.control, d_h)
             _undo_cell(lstm.gates[b, t - 1], lstm.cells[b, t - 1], lstm.cells[b, t], d_h, d.last_cell[b], d_gates)
             _add_product(d_gates, lstm.recurrent, d.states[b, t - 1])
@@ -282,7 +299,7 @@ class ControllerWeights(NamedTuple):
     """For d units, A actions at a step, and readings of R = Sm numbers."""
 
     recurrent: Tensor  # [R + d, 4d]: from the last reading and the last h to the gates i, f, u and o
-    control: Tensor  # [d, A + m]: from h to the logits of the actions and of the pushed vector
+    control: Tensor  # [d, A + m]: from h to the logits of the actions and of the pushed vector; [d, A] in the RNS-RNN
     bottom: Tensor  # [m]; zeros for the superposition stack
 
 
