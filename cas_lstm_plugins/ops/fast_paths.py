@@ -18,6 +18,7 @@ from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.ops.backends import SelfCheck, isolated, root_cause
 
 FAST_PATHS = ("persistent-scan", "spread-stack", "replay", "fused-optimizer")
+Work = Callable[[], object]
 _NOISE_SHARE = 0.01
 logger = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ def is_capturing() -> bool:
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
-def best_seconds(work: Callable[[], object], device: torch.device, repeats: int = 3) -> float:
+def best_seconds(work: Work, device: torch.device, repeats: int = 3) -> float:
     """The shortest wall-clock time of `work()`, including what it leaves queued on `device`."""
     times = []
     for _ in range(repeats):
@@ -75,13 +76,23 @@ class Comparison(NamedTuple):
     speedup: float | None = None  # the plain path's time over the fast path's; None where nothing was timed
 
 
-def compare_backends(check: SelfCheck, device: torch.device, fast: str, plain: str, tolerance: float) -> Comparison:
-    """The error of `fast` against the check's baseline, and on a GPU its speed against `plain`."""
+def compare_backends(
+    check: SelfCheck,
+    device: torch.device,
+    fast: str,
+    plain: str,
+    tolerance: float,
+    timed_as: Callable[[Work], Work] = lambda work: work,
+) -> Comparison:
+    """The error of `fast` against the check's baseline, and on a GPU its speed against `plain`.
+
+    `timed_as` turns each one's work into the form in which it would really run.
+    """
 
     def seconds(backend: str) -> float:
         work = check.workload(backend, device)
         work()  # compiles, and draws the inputs
-        return best_seconds(work, device)
+        return best_seconds(timed_as(work), device)
 
     error = isolated(check.error, fast, device)
     if device.type != "cuda":  # the time of Triton's interpreter says nothing

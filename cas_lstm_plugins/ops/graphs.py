@@ -7,12 +7,13 @@ graph from the same recorder, so they are copied out first.
 
 import contextlib
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import torch
 
-from cas_lstm_plugins.ops.fast_paths import best_seconds
+from cas_lstm_plugins.ops.fast_paths import Work, best_seconds
 
 _Result = TypeVar("_Result")
 _EAGER_HEADROOM = 1.25  # times the memory of the largest graph
@@ -107,11 +108,27 @@ class GraphRecorder:
             raise MemoryError(f"the graphs would leave only {free_bytes / 2**30:.1f} GiB of the GPU's memory free")
 
 
-def speedup(eager: Callable[[], object], replayed: Callable[[], object], device: torch.device) -> float:
+def speedup(eager: Work, replayed: Work, device: torch.device) -> float:
     """How many times as fast the second is as the first."""
     return best_seconds(eager, device) / best_seconds(replayed, device)
 
 
+_recorders: weakref.WeakKeyDictionary[GraphRecorder, torch.device] = weakref.WeakKeyDictionary()
+_timed_graphs: list[Work] = []  # never dropped: that would free the cuBLAS workspace of every graph of their stream
+
+
 def new_recorder(device: torch.device, spare_bytes: int = 0) -> GraphRecorder | None:
     """None for a device that has no graphs."""
-    return GraphRecorder(device, spare_bytes) if device.type == "cuda" else None
+    if device.type != "cuda":
+        return None
+    recorder = GraphRecorder(device, spare_bytes)
+    _recorders[recorder] = device
+    return recorder
+
+
+def as_training_runs(work: Work, device: torch.device) -> Work:
+    """`work` from a graph if training on `device` is replayed, where a loop of many launches costs far less."""
+    if device not in _recorders.values():
+        return work
+    _timed_graphs.append(GraphRecorder(device).capture(work))
+    return _timed_graphs[-1]

@@ -73,19 +73,30 @@ class _TotalLogSum(torch.autograd.Function):
         return *(gradient * d_total for gradient in ctx.gradients), None
 
 
-def _sampled_log_sum(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, chances: Tensor) -> tuple[Tensor, Tensor]:
-    """The total of the rows' logsumexp over one shared sample and their own target, and the targets' logits [N]."""
+def _sampled_terms(
+    x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, chances: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`_exact_terms` over one sample of the symbols, which all rows share, and each row's own target."""
     drawn = (torch.rand_like(chances) < chances).nonzero()[:, 0]
     spare = _COLUMN_STEP - len(drawn) % _COLUMN_STEP  # the first holds the logit of a target that was not drawn
-    symbols = torch.cat([F.pad(drawn, (0, spare)), targets])
-    sizes = [len(drawn) + spare, len(targets)]
-    weight, own_weight = weight.index_select(0, symbols).split(sizes)
-    # With this correction of every logit, the target's too, the loss is lowest at the true distribution.
-    bias, own_bias = (bias - chances.log()).index_select(0, symbols).split(sizes)
-    own = (x * own_weight).sum(1) + own_bias
+    columns = F.pad(drawn, (0, spare))
+    drawn_weight, own_weight = weight.index_select(0, torch.cat([columns, targets])).split([len(columns), len(x)])
     slots = torch.full((len(chances),), len(drawn)).index_put_((drawn,), torch.arange(len(drawn)))[targets]
-    bias = F.pad(bias[: len(drawn)], (0, spare), value=-torch.inf)
-    return _TotalLogSum.apply(x, weight, bias, own, slots), own
+    # With this correction of every logit, the target's too, the loss is lowest at the true distribution.
+    corrected = bias - chances.log()
+    own = (x * own_weight).sum(1) + corrected[targets]
+    log_sum = _TotalLogSum.apply(x, drawn_weight, F.pad(corrected[drawn], (0, spare), value=-torch.inf), own, slots)
+    # Smoothing lifts only the symbols that this sample also lowers. Adam would magnify a lone small gradient.
+    shares = F.normalize(1 / chances[drawn].to(x.dtype), p=1, dim=0)
+    mean = x.sum(0) @ (shares @ drawn_weight[: len(drawn)]) + len(x) * shares @ bias[drawn]
+    return log_sum, own.sum(), mean
+
+
+def _exact_terms(x: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The totals over the rows of their logits' logsumexp, their target's logit, and their mean logit."""
+    own = (x * weight.index_select(0, targets)).sum(1) + bias[targets]
+    mean = x.sum(0) @ weight.mean(0) + len(x) * bias.mean()
+    return _TotalLogSum.apply(x, weight, bias, own, targets), own.sum(), mean
 
 
 def softmax_loss(
@@ -102,13 +113,11 @@ def softmax_loss(
     x, weight, bias = layer
     bias = weight.new_zeros(len(weight)) if bias is None else bias
     if chances is None:
-        own = (x * weight.index_select(0, targets)).sum(1) + bias[targets]
-        log_sum = _TotalLogSum.apply(x, weight, bias, own, targets)
+        log_sum, own, mean = _exact_terms(x, weight, bias, targets)
     else:
-        log_sum, own = _sampled_log_sum(x, weight, bias, targets, chances)
-    plain = log_sum - own.sum()
+        log_sum, own, mean = _sampled_terms(x, weight, bias, targets, chances)
+    plain = log_sum - own
     if not smoothing:
         return plain, plain
-    of_all_symbols = len(weight) * log_sum - x.sum(0) @ weight.sum(0) - len(x) * bias.sum()
-    share = smoothing / (len(weight) - 1)
-    return (1 - smoothing - share) * plain + share * of_all_symbols, plain
+    uniform_share = smoothing * len(weight) / (len(weight) - 1)  # counting the target too
+    return (1 - uniform_share) * plain + uniform_share * (log_sum - mean), plain

@@ -1,6 +1,7 @@
 """Capturing CUDA graphs: for real with `--device cuda`, and on a CPU against a stand-in for `torch.cuda`."""
 
 import contextlib
+import weakref
 from unittest import mock
 
 import pytest
@@ -111,3 +112,28 @@ def test_graphs_leave_room_for_an_eager_call(cuda, spare_gib, fitting):
 
 def test_a_cpu_has_no_graphs():
     assert graphs.new_recorder(torch.device("cpu")) is None
+
+
+@pytest.mark.parametrize(("packed", "is_replayed", "wins"), [(False, False, True), (False, True, False), (True, True, True)])
+def test_the_scan_races_the_loop_as_training_would_run_it(cuda, monkeypatch, packed, is_replayed, wins):
+    """Launched from Python the loop takes 10 times as long as the scan, and from a graph half as long."""
+    pytest.importorskip("triton")
+    from cas_lstm_plugins.ops.recurrent.triton_backend import persistent
+
+    seconds = {"persistent": (2, 2), "triton": (20, 1)}
+    check = mock.Mock(error=lambda backend, device: 0, workload=lambda backend, device: lambda: seconds[backend])
+    device = torch.device("cuda:0")
+
+    def best_seconds(work, device):
+        eager, replayed = work()
+        return replayed if work in graphs._timed_graphs else eager
+
+    monkeypatch.setattr(persistent.Case, "check", lambda case: check)
+    monkeypatch.setattr("cas_lstm_plugins.ops.fast_paths.best_seconds", best_seconds)
+    monkeypatch.setattr(graphs, "_timed_graphs", [])
+    monkeypatch.setattr(graphs, "_recorders", weakref.WeakKeyDictionary())
+    recorder = graphs.new_recorder(device)
+    if not is_replayed:
+        del recorder  # as when replay gives up
+    case = persistent.Case(mock.Mock(precision="float32"), sequences=8, packed=packed, fallback="triton", device=device)
+    assert (case.compare().speedup > 1) == wins

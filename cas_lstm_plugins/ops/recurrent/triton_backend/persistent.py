@@ -21,6 +21,7 @@ from cas_lstm_plugins.ops.fast_paths import (
     compare_backends,
     is_capturing,
 )
+from cas_lstm_plugins.ops.graphs import as_training_runs
 from cas_lstm_plugins.ops.launching import COOPERATIVE, Kernel
 from cas_lstm_plugins.ops.precision import handwritten_backward, no_autocast
 from cas_lstm_plugins.ops.recurrent.fused import fused_scan
@@ -216,8 +217,14 @@ class Case(NamedTuple):
         return SelfCheck("persistent scan", _run_random_layer, torch.float32, (self,))
 
     def compare(self) -> Comparison:
-        tolerance = _TOLERANCES[self.shape.precision]
-        return compare_backends(self.check(), self.device, fast="persistent", plain=self.fallback, tolerance=tolerance)
+        return compare_backends(
+            self.check(),
+            self.device,
+            fast="persistent",
+            plain=self.fallback,
+            tolerance=_TOLERANCES[self.shape.precision],
+            timed_as=lambda work: work if self.packed else as_training_runs(work, self.device),  # graphs never pack
+        )
 
 
 def _random_layer(draw: Draw, shape: LayerShape) -> LayerWeights:
