@@ -20,6 +20,24 @@ TRANSLATION: Settings = {
     "clip_norm": 1.0,
     "patience": 5,
 }
+# For the small architectures, which must be near their best wherever they stop. The rate stays high, and what is
+# validated and saved is a mean of the recent weights.
+ANY_LIMIT: Settings = {
+    "lr_scheduler": "cas_plateau",
+    "warmup_updates": 30,
+    "lr_patience": 0,
+    "min_gain": 0.001,
+    "patience": 3,
+    "validate_interval_updates": 10_000,  # an epoch of millions of lines is too long to wait for
+    "average_after": 1,
+    "average_power": 6,
+    "embedding_lr_factor": 3,
+    "fp16_no_flatten_grads": True,  # the optimiser tells the weights apart
+    "output_init": "unigram",
+    "softmax_samples": 1200,
+    "dropout_epochs": 4,
+}
+SMALL_TRANSLATION: Settings = {**TRANSLATION, **ANY_LIMIT, "criterion": "cas_cross_entropy", "max_tokens": 1200}
 # 32,000 tokens in an update, which is one batch for each of 8 GPUs.
 WMT: Settings = {
     **TRANSLATION,

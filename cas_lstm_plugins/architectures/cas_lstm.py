@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cas_lstm_plugins.architectures.base import TRANSLATION, WMT, Architecture, Settings
+from cas_lstm_plugins.architectures.base import SMALL_TRANSLATION, TRANSLATION, WMT, Architecture, Settings
 
 
 def _sizes(layers: int, embed: int, hidden: int) -> Settings:
@@ -26,7 +26,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         task="translation",
         summary="2+2 layers of 256; for a laptop and tens of thousands of pairs",
         settings={**_sizes(layers=2, embed=256, hidden=256), "embed_init": 0.2, "embed_scale": 4.0, "dropout": 0.3},
-        preset={**TRANSLATION, "lr": 0.003, "warmup_updates": 400, "max_tokens": 1200},
+        preset={**SMALL_TRANSLATION, "lr": 0.003, "weight_decay": 0.05},
         epochs=40,
     ),
     "cas_lstm_iwslt_de_en": Architecture(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from cas_lstm_plugins.architectures.base import Architecture, Settings, validating_every
+from cas_lstm_plugins.architectures.base import ANY_LIMIT, Architecture, Settings, validating_every
 
 _ADAM: Settings = {
     "criterion": "cas_sequence_loss",
@@ -105,14 +105,13 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         settings={**_rounds(5, rank=24), "hidden_size": 256, "embed_ratio": 1, **_dropouts(outer=0.25, inner=0.1)},
         preset={
             **_STREAMS,
+            **ANY_LIMIT,
             "lr": 0.003,
+            **_dropouts(outer=0.35, inner=0.1),
             "l2_penalty": 0.00005,
             "batch_size": 32,
             "tokens_per_sample": 35,
             "temperature_tokens": 10_000,
-            "average_patience": 1,
-            "average_after": 3000,
-            "patience": 5,
         },
         epochs=40,
     ),

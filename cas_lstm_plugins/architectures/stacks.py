@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cas_lstm_plugins.architectures.base import NO_LIMIT, TRANSLATION, WMT, Architecture, Settings
+from cas_lstm_plugins.architectures.base import ANY_LIMIT, NO_LIMIT, SMALL_TRANSLATION, TRANSLATION, WMT, Architecture, Settings
 
 BOUND_FLAGS = {"nondeterministic": "--stack-window", "superposition": "--stack-depth"}
 LINEAR_TIME_HINT = (
@@ -58,6 +58,16 @@ _SMALL_TRANSFORMER: Settings = {
     "stack_symbols": 3,
     "init_range": 0.0,
 }
+_SMALL_TRAINING: Settings = {
+    "optimizer": "cas_muon",
+    "adam_betas": "(0.9, 0.98)",
+    "lr": 0.004,
+    "weight_decay": 0.05,
+    "clip_norm": 1.0,
+    "dropout": 0.3,
+    "attention_dropout": 0.0,
+    "activation_dropout": 0.0,
+}
 _SMALL_STACKS = {"nondeterministic": {"stack_value_dim": 10}}
 
 
@@ -100,7 +110,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         settings={**_SMALL_TRANSFORMER, "encoder_layers": 3},
         by_stack=_SMALL_STACKS,
         with_bounded_stack=_LONG_LINES,
-        preset={**TRANSLATION, "lr": 0.003, "warmup_updates": 200, "max_tokens": 1200},
+        preset={**SMALL_TRANSLATION, **_SMALL_TRAINING},
         epochs=40,
     ),
     "stack_transformer_base": Architecture(
@@ -131,7 +141,16 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         settings=_SMALL_TRANSFORMER,
         by_stack=_SMALL_STACKS,
         with_bounded_stack=_LONG_LINES,
-        preset={**_SENTENCES, **_PAPER, "sentence_avg": False, "lr": 0.005, "warmup_updates": 100, "max_tokens": 1024},
+        preset={
+            **_SENTENCES,
+            **ANY_LIMIT,
+            **_SMALL_TRAINING,
+            "criterion": "cas_cross_entropy",
+            "weight_decay": 0.2,
+            "embedding_lr_factor": 2,
+            "max_tokens": 1024,
+            "required_batch_size_multiple": 1,
+        },
         epochs=40,
     ),
     "stack_transformer_lm_cfl": Architecture(

@@ -88,6 +88,10 @@ class Decoder(nn.Module, ABC):
         return self.logits(features)
 
     @abstractmethod
+    def start_output(self, log_frequencies: Tensor) -> None:
+        """Bring a new model's guesses as near to these [V] as its output layer can. Call it with no gradients."""
+
+    @abstractmethod
     def stepper(self, rows: int) -> Stepper:
         """`forward` and `logits` a step at a time, at their fastest for about N = `rows`."""
 

@@ -208,6 +208,9 @@ class CASLSTMDecoder(Decoder):
     def logits(self, features: Tensor) -> Tensor:
         return self.output_layer(features).logits()
 
+    def start_output(self, log_frequencies: Tensor) -> None:
+        self.output_bias.copy_(log_frequencies)
+
     def stepper(self, rows: int) -> Stepper:
         output = stepwise_linear(self.output_weight, self.output_bias, steps=1, rows=rows)
         twin = with_packed_weights(self, rows)

@@ -200,6 +200,9 @@ class MogrifierDecoder(StreamDecoder):
             return self.logits(features)
         return self.softmaxes.output_layer(features, 1.0 if self.training else self.temperature)
 
+    def start_output(self, log_frequencies: Tensor) -> None:
+        self.softmaxes.bias.copy_(log_frequencies)
+
     def stepper(self, rows: int) -> Stepper:
         run_layers = self.reader.rnn.decoding_stepper(rows)
         embeddings = self.reader.embed.weight.detach()

@@ -219,6 +219,9 @@ class StackRNNDecoder(StreamDecoder):
             memory.states = state.save()
         return hidden
 
+    def start_output(self, log_frequencies: Tensor) -> None:
+        self.output.bias.copy_(log_frequencies)
+
     def stepper(self, rows: int) -> Stepper:
         packed = _PackedWeights(
             run_lstm=self.lstm.decoding_stepper(rows, skipped=self.symbols),

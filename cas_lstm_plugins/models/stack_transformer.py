@@ -130,6 +130,13 @@ class TransformerDecoder(TransformerLayers, Decoder):
     def logits(self, features: Tensor) -> Tensor:
         return self.output_layer(features).logits()
 
+    def start_output(self, log_frequencies: Tensor) -> None:
+        if self.output_projection.bias is not None:
+            self.output_projection.bias.copy_(log_frequencies)
+            return
+        # With tied embeddings the first guess is the token just read. To unlearn that, a model drowns out its input.
+        self.layer_norm.weight[::2] = -1
+
     def stepper(self, rows: int) -> Stepper:
         output = stepwise_linear(self.output_projection.weight, self._output_bias(), steps=1, rows=rows)
         if self.suits_kernels():

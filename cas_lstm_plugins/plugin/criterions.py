@@ -65,6 +65,13 @@ def check_samples(config: Any) -> None:
         raise UserError(f"--softmax-samples is {config.softmax_samples}; it must be at least 0.")
 
 
+def symbol_counts(dictionary: Any) -> Tensor:
+    """[V]. No dictionary counts the end-of-sentence, which is taken to be as common as any symbol."""
+    counts = torch.tensor(dictionary.count, dtype=torch.float32)
+    counts[dictionary.eos()] = counts.max()
+    return counts
+
+
 class _Blockwise(FairseqCriterion):
     """Goes before a stock criterion, whose `compute_loss` it replaces by `softmax_loss` wherever that can run."""
 
@@ -72,9 +79,8 @@ class _Blockwise(FairseqCriterion):
 
     def prepare_sampling(self, cfg: SamplingConfig) -> None:
         check_samples(cfg)
-        counts = torch.tensor(self.task.target_dictionary.count)
+        counts = symbol_counts(self.task.target_dictionary)
         is_sampled = 0 < cfg.softmax_samples < len(counts)
-        counts[self.task.target_dictionary.eos()] = counts.max()  # no dictionary counts it
         self._chances = sampling_chances(counts, cfg.softmax_samples) if is_sampled else None
 
     def _can_leave_unformed(self, model: Any) -> bool:

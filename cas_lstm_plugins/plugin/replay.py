@@ -25,7 +25,7 @@ from cas_lstm_plugins.ops import graphs
 from cas_lstm_plugins.ops.fast_paths import Comparison, FastPath, relative_error
 from cas_lstm_plugins.ops.graphs import GraphRecorder, default_generator, preserved_random_state
 from cas_lstm_plugins.ops.stack import guard
-from cas_lstm_plugins.plugin.criterions import ClassificationLoss, SequenceLoss
+from cas_lstm_plugins.plugin.criterions import ClassificationLoss, CrossEntropy, SequenceLoss
 from cas_lstm_plugins.text.vocabularies.subwords import PAD
 
 logger = logging.getLogger(__name__)
@@ -319,7 +319,7 @@ def compare_with_eager(
 # The stand-in for the criterion.
 
 MOST_GRAPHS = 128
-_TOKEN_CRITERIA = (CrossEntropyCriterion, LabelSmoothedCrossEntropyCriterion)  # sums over the targets that are not pad
+_TOKEN_CRITERIA = (CrossEntropy, CrossEntropyCriterion, LabelSmoothedCrossEntropyCriterion)  # they skip padding
 _ROW_CRITERIA = (SequenceLoss, ClassificationLoss)  # these count rows, so their batches get no filler rows
 _WRAPPERS = (ModuleProxyWrapper, LegacyDistributedDataParallel, DistributedDataParallel)
 _SPARE_BYTES_PER_WEIGHT = 20  # in float32: a gradient, Adam's two moments, a running mean and the weight it displaces

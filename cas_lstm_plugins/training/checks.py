@@ -115,9 +115,11 @@ def _check_selection(args: argparse.Namespace, family: Family) -> None:
 
 
 def _check_ranges(args: argparse.Namespace) -> None:
-    from cas_lstm_plugins.plugin.criterions import check_penalty
+    from cas_lstm_plugins.plugin.criterions import check_penalty, check_samples
+    from cas_lstm_plugins.plugin.optim.adam import check_factor
     from cas_lstm_plugins.plugin.optim.plateau import check_schedule
-    from cas_lstm_plugins.plugin.tasks.training import check_min_gain
+    from cas_lstm_plugins.plugin.tasks.averaging import check_averaging
+    from cas_lstm_plugins.plugin.tasks.training import check_training
 
     positive = [*_POSITIVE, "warmup_updates"] if args.lr_scheduler == "inverse_sqrt" else _POSITIVE
     for option in positive:
@@ -130,10 +132,16 @@ def _check_ranges(args: argparse.Namespace) -> None:
         raise UserError(f"--max-tokens-valid is {args.max_tokens_valid}; it must be a whole number.")
     if args.lr_scheduler == "cas_plateau":
         check_schedule(args)
-    if hasattr(args, "min_gain"):
-        check_min_gain(args)
-    if hasattr(args, "l2_penalty"):
-        check_penalty(args)
+    checks_by_option = {
+        "min_gain": check_training,
+        "average_after": check_averaging,
+        "l2_penalty": check_penalty,
+        "softmax_samples": check_samples,
+        "embedding_lr_factor": check_factor,
+    }
+    for option, check in checks_by_option.items():
+        if hasattr(args, option):
+            check(args)
     if not 0 <= getattr(args, "label_smoothing", 0) < 1:
         raise UserError(f"--label-smoothing is {args.label_smoothing}; it must be at least 0 and below 1.")
 

@@ -72,14 +72,12 @@ class LMFamily(Family[LMEvalOptions, "LanguageModel"]):
         return {"closed_vocabulary": data.unit == "byte"}
 
     def check_training(self, args: Namespace, data: DataManifest) -> None:
-        from cas_lstm_plugins.plugin.tasks import averaging, sentence_lm, stream_lm
+        from cas_lstm_plugins.plugin.tasks import sentence_lm, stream_lm
 
         task = require_preset(args, "task")
         sentence_lm.check_criterion(args)
         if task == "cas_sentence_lm":
             sentence_lm.check_task(args)
-        else:
-            averaging.check_averaging(args)
         if task == "cas_stream_lm":
             stream_lm.check_streams(args)
             stream_lm.check_batch(args.max_tokens)

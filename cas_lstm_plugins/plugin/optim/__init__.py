@@ -1,3 +1,3 @@
-"""Registers the optimiser and the learning-rate schedule."""
+"""Registers the optimisers and the learning-rate schedule."""
 
-from cas_lstm_plugins.plugin.optim import adam, plateau  # noqa: F401
+from cas_lstm_plugins.plugin.optim import adam, muon, plateau  # noqa: F401

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.ops.fast_paths import Comparison, FastPath, relative_error
+from cas_lstm_plugins.plugin.patches.patching import replaced
 
 FUSED_OPTIMIZER = FastPath("fused-optimizer", fallback="fairseq's Adam")
 
@@ -95,7 +97,28 @@ def _can_fuse(weights: list[Tensor]) -> bool:
     return FUSED_OPTIMIZER.approved(f"Adam on {device}", lambda: compare_with_plain(sizes, device))
 
 
-@register_optimizer("cas_adam", dataclass=FairseqAdamConfig)
+@dataclass
+class AdamConfig(FairseqAdamConfig):
+    embedding_lr_factor: float = field(default=1.0, metadata={"help": "embeddings learn at this times the rate"})
+
+
+def check_factor(config: Any) -> None:
+    if not 0 < config.embedding_lr_factor < math.inf:
+        raise UserError(f"--embedding-lr-factor is {config.embedding_lr_factor}; it must be above 0.")
+
+
+def mark_embeddings(model: nn.Module) -> None:
+    """An optimiser sees only weights. fairseq hands this one attribute on to their float32 copies."""
+    for module in model.modules():
+        if isinstance(module, nn.Embedding):
+            vars(module.weight).setdefault("param_group", "embeddings")
+
+
+def is_embedding(weight: Tensor) -> bool:
+    return getattr(weight, "param_group", None) == "embeddings"
+
+
+@register_optimizer("cas_adam", dataclass=AdamConfig)
 class CASAdam(FairseqAdam):
     """`--optimizer adam`, with the same flags and the same updates up to rounding, in fewer passes over the weights.
 
@@ -103,7 +126,8 @@ class CASAdam(FairseqAdam):
     fails its first-use check, or the weights are not float32, fairseq's own code runs.
     """
 
-    def __init__(self, cfg: FairseqAdamConfig, params: Iterable[Tensor]) -> None:
+    def __init__(self, cfg: AdamConfig, params: Iterable[Tensor]) -> None:
+        check_factor(cfg)
         if cfg.fp16_adam_stats:
             raise UserError("--fp16-adam-stats needs --optimizer adam, with NVIDIA's apex. Leave out one of them.")
         FairseqOptimizer.__init__(self, cfg)  # `FairseqAdam` would build its own optimiser
@@ -133,12 +157,32 @@ class CASAdam(FairseqAdam):
             self._clip_factor = (max_norm / (norm + _CLIP_EPSILON)).clamp(max=1)
         return norm
 
+    @property
+    def supports_flat_params(self) -> bool:
+        return self.cfg.embedding_lr_factor == 1
+
+    def is_for_adam(self, weight: Tensor) -> bool:
+        return True
+
+    def update_others(self, weights: Iterable[Tensor], scale: Tensor | float, group: dict[str, Any]) -> None:
+        """Update the weights that are not for Adam, from their gradients divided by `scale`."""
+
+    def _by_rate(self, group: dict[str, Any]) -> list[dict[str, Any]]:
+        by_factor = defaultdict(list)
+        for weight in filter(self.is_for_adam, group["params"]):
+            by_factor[self.cfg.embedding_lr_factor if is_embedding(weight) else 1].append(weight)
+        return [group | {"params": weights, "lr": factor * group["lr"]} for factor, weights in by_factor.items()]
+
     def step(self, closure: Any = None, scale: Tensor | float = 1.0, groups: Any = None) -> None:
-        if self.is_fused:
-            self.optimizer.step(closure, scale=scale / (self._factor * self._clip_factor))
-            self._forget_factors()
-        else:
-            super().step(closure, scale, groups)
+        [group] = self.param_groups  # schedules and checkpoints see one group, whatever the factor
+        scale = scale / (self._factor * self._clip_factor)
+        self.update_others([weight for weight in group["params"] if not self.is_for_adam(weight)], scale, group)
+        with replaced(self.optimizer, "param_groups", self._by_rate(group)):
+            if self.is_fused:
+                self.optimizer.step(closure, scale=scale)
+            else:
+                super().step(closure, scale, groups)
+        self._forget_factors()
 
     def zero_grad(self) -> None:
         super().zero_grad()
@@ -157,5 +201,5 @@ class CASAdam(FairseqAdam):
     def load_state_dict(self, state_dict: dict[str, Any], optimizer_overrides: Any = None) -> None:
         super().load_state_dict(state_dict, optimizer_overrides)
         for state in self.optimizer.state.values():
-            if "exp_avg" not in state:
+            if "exp_avg_sq" in state and "exp_avg" not in state:
                 state["exp_avg"] = torch.zeros_like(state["exp_avg_sq"])

@@ -1,6 +1,7 @@
 """Training with a running mean of the weights, which stands in for them in validation and checkpoints."""
 
 import logging
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,8 +25,8 @@ class WeightAverage:
     set_aside: list[Tensor] | None = None  # the trained weights, while the mean stands in
 
     @torch.no_grad()
-    def add(self, weights: Iterable[Tensor]) -> None:
-        """Take the present weights into the mean."""
+    def add(self, weights: Iterable[Tensor], power: float = 0.0) -> None:
+        """Take the present weights into the mean, in which the t-th count as about t^power (Shamir and Zhang, 2013)."""
         self.count += 1
         wide_weights = [upcast(weight) for weight in weights]
         if self.mean is None:
@@ -33,7 +34,7 @@ class WeightAverage:
             return
         # A checkpoint's mean arrives on the CPU.
         self.mean = [mean.to(weight.device) for mean, weight in zip(self.mean, wide_weights, strict=True)]
-        torch._foreach_lerp_(self.mean, wide_weights, 1 / self.count)
+        torch._foreach_lerp_(self.mean, wide_weights, (1 + power) / (self.count + power))
 
     @torch.no_grad()
     def swap_in(self, weights: Iterable[Tensor]) -> None:
@@ -59,16 +60,20 @@ class AveragingConfig(TrainingConfig):
         default=0, metadata={"help": "start averaging the weights after this many validations with no gain; 0 never"}
     )
     average_after: int = field(default=0, metadata={"help": "or else after this many updates; 0 never"})
+    average_power: float = field(
+        default=0.0, metadata={"help": "the mean weighs its t-th weights by t to this power; 0 weighs all alike"}
+    )
 
 
 def check_averaging(config: Any) -> None:
-    if min(config.average_patience, config.average_after) < 0:
-        raise UserError("--average-patience and --average-after must be at least 0.")
+    if min(config.average_patience, config.average_after) < 0 or not 0 <= config.average_power < math.inf:
+        raise UserError("--average-patience, --average-after and --average-power must be at least 0.")
 
 
 class AveragingTask(TrainingTask):
-    """Once triggered, validation and checkpoints have the uniform mean of the weights after all later updates.
+    """Once triggered, validation and checkpoints have the mean of the weights after all later updates.
 
+    With a high power it does what lowering the rate would, but wherever the run stops, and training can go on.
     Stock commands read only a checkpoint's "model", so the mean goes there, and the trained weights in the task's part.
     """
 
@@ -87,7 +92,7 @@ class AveragingTask(TrainingTask):
             if not self._is_triggered(update_num):
                 return
             logger.info("averaging the weights from update %d on", update_num + 1)
-        self._average.add(model.parameters())
+        self._average.add(model.parameters(), self.cfg.average_power)
 
     def _is_triggered(self, update_num: int) -> bool:
         has_stalled = 0 < self.cfg.average_patience <= self.stop_rule.validations_since_best
@@ -106,4 +111,4 @@ class AveragingTask(TrainingTask):
 
     def set_checkpoint_dict(self, state: dict[str, Any]) -> None:
         super().set_checkpoint_dict(state)
-        self._average = WeightAverage(**state["average"])
+        self._average = WeightAverage(**state.get("average", {}))

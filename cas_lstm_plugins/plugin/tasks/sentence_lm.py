@@ -8,11 +8,11 @@ from fairseq.tasks.language_modeling import SAMPLE_BREAK_MODE_CHOICES, LanguageM
 
 from cas_lstm_plugins.architectures.base import flag_name
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.plugin.tasks.training import TrainingConfig, TrainingTask
+from cas_lstm_plugins.plugin.tasks.averaging import AveragingConfig, AveragingTask
 
 
 @dataclass
-class SentenceLMConfig(TrainingConfig, LanguageModelingConfig):
+class SentenceLMConfig(AveragingConfig, LanguageModelingConfig):
     sample_break_mode: SAMPLE_BREAK_MODE_CHOICES = field(default="eos", metadata={"help": "always eos in this task"})
 
 
@@ -42,7 +42,7 @@ def check_criterion(config: Any) -> None:
 
 
 @register_task("cas_sentence_lm", dataclass=SentenceLMConfig)
-class SentenceLMTask(TrainingTask, LanguageModelingTask):
+class SentenceLMTask(AveragingTask, LanguageModelingTask):
     """fairseq's `language_modeling` with `--sample-break-mode eos`, and `TrainingTask`'s additions."""
 
     def __init__(self, cfg: Any, *args: Any, **kwargs: Any) -> None:

@@ -11,14 +11,17 @@ import numpy as np
 import torch
 from fairseq.data import Dictionary, data_utils
 from fairseq.data.iterators import EpochBatchIterator, ShardedIterator
-from fairseq.dataclass import FairseqDataclass
+from fairseq.dataclass import ChoiceEnum, FairseqDataclass
 from fairseq.tasks import FairseqTask
 from omegaconf import II
+from torch import nn
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.weights import load_weights
 from cas_lstm_plugins.ops.recurrent import backend_in_use
 from cas_lstm_plugins.ops.stack import guard
+from cas_lstm_plugins.plugin.criterions import symbol_counts
+from cas_lstm_plugins.plugin.optim.adam import mark_embeddings
 from cas_lstm_plugins.plugin.patches import hooks
 from cas_lstm_plugins.plugin.replay import ReplayedCriterion, preserved_buffers
 from cas_lstm_plugins.plugin.stopping import Clock, StopRule, take_over_stopping
@@ -67,6 +70,9 @@ _SHARDING_OPTIONS = (
 )
 
 
+_OUTPUT_INITS = ChoiceEnum(["plain", "unigram"])
+
+
 @dataclass
 class TrainingConfig(FairseqDataclass):
     init_weights: Optional[str] = field(  # noqa: UP045 (fairseq cannot read `str | None`)
@@ -81,10 +87,18 @@ class TrainingConfig(FairseqDataclass):
     min_gain: float = field(
         default=0.0, metadata={"help": "a validation is a gain only if it beats the last gain by this share"}
     )
+    dropout_epochs: int = field(
+        default=0, metadata={"help": "raise dropout from none in the first epoch to all of it after this many"}
+    )
+    output_init: _OUTPUT_INITS = field(  # type: ignore[valid-type]
+        default="plain", metadata={"help": "unigram starts a new model's guesses from the symbols' frequencies"}
+    )
     update_freq: list[int] = II("optimization.update_freq")  # noqa: RUF009 (gives a string)
 
 
-def check_min_gain(config: Any) -> None:
+def check_training(config: Any) -> None:
+    if config.dropout_epochs < 0:
+        raise UserError(f"--dropout-epochs is {config.dropout_epochs}; it must be at least 0.")
     if not 0 <= config.min_gain < 1:
         raise UserError(f"--min-gain is {config.min_gain}; it must be at least 0 and below 1. For 0.5%, give 0.005.")
 
@@ -92,6 +106,24 @@ def check_min_gain(config: Any) -> None:
 def is_for_training(options: dict[str, Any]) -> bool:
     """Whether these are the options with which the trainer asks for its training batches."""
     return "update_epoch_batch_itr" in options
+
+
+def dropout_rates(model: nn.Module) -> dict[tuple[nn.Module, str], float]:
+    """Each rate, by the module that holds it and its name there."""
+    return {
+        (module, name): rate
+        for module in model.modules()
+        for name, rate in vars(module).items()
+        if isinstance(rate, float) and ("dropout" in name or (name == "p" and "Dropout" in type(module).__name__))
+    }
+
+
+def _start_from_unigrams(model: Any, dictionary: Any) -> None:
+    if not hasattr(getattr(model, "decoder", None), "start_output"):
+        raise UserError("--output-init unigram is for this package's translators and language models. Leave it out.")
+    log_counts = symbol_counts(dictionary).log1p()
+    with torch.no_grad():
+        model.decoder.start_output(log_counts - log_counts.mean())
 
 
 class TrainingTask(FairseqTask):
@@ -107,20 +139,35 @@ class TrainingTask(FairseqTask):
         hooks.install()
         self.stop_rule = StopRule()
         self._began = False
+        self._full_rates: dict[tuple[nn.Module, str], float] = {}
         self._replayed: ReplayedCriterion | None = None
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         model = super().build_model(cfg, from_checkpoint)
         if self.cfg.init_weights and not from_checkpoint:
             load_weights(model, Path(self.cfg.init_weights), len(tags_among(self.source_dictionary.symbols)))
+        elif str(self.cfg.output_init) == "unigram" and not from_checkpoint:
+            _start_from_unigrams(model, self.target_dictionary)
+        mark_embeddings(model)
         return model
+
+    def _raise_dropout(self, epoch: int, model: Any) -> None:
+        """Dropout only slows a model that sees its text for the first time, and is needed more with each reading."""
+        self._full_rates = self._full_rates or dropout_rates(model)
+        share = min(1.0, (epoch - 1) / self.cfg.dropout_epochs)
+        for (module, name), rate in self._full_rates.items():
+            if getattr(module, name) != share * rate:
+                setattr(module, name, share * rate)
+                self._replayed = None  # its graphs hold the old rates
 
     def begin_epoch(self, epoch: int, model: Any) -> None:
         super().begin_epoch(epoch, model)
+        if self.cfg.dropout_epochs > 0:
+            self._raise_dropout(epoch, model)
         if self._began:
             return
         self._began = True
-        check_min_gain(self.cfg)
+        check_training(self.cfg)
         logger.info("back end: %s", backend_in_use(next(model.parameters()).device))
         if self.cfg.tf32:
             torch.backends.cuda.matmul.allow_tf32 = True
