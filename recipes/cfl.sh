@@ -2,9 +2,10 @@
 # Five context-free languages: transformers and LSTMs, with each stack and with none
 #
 # `small` trains each model for three epochs at one rate, and has the LSTMs in sweeps of their own, TASK-rnn. The sweeps
-# TASK-preset train our own stack_rnn_lm_reversal, which solves unmarked reversal in a few hundred updates.
+# TASK-rns train the RNS-RNN of DuSell and Chiang (2022), with each rate of their grid as a model and each restart as a
+# seed. `small` has the two highest rates, for at most 30 epochs.
 #
-# Hardware: `paper` is 600 runs of at most 46,000 parameters. They need little of a GPU, so raise --jobs.
+# Hardware: `paper` is 700 runs of at most 46,000 parameters. They need little of a GPU, so raise --jobs.
 #
 # Departures: all runs of a task share one training set, where the paper draws one for each restart. Its plots show the
 # best of 10 restarts, which is the chosen trial here; it gives no figures.
@@ -14,18 +15,20 @@ source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 start "$@"
 
 models=("${TRANSFORMERS[@]}") rnns=() sizes=()
+rates=(--model "lr-0.01=--lr 0.01" --model "lr-0.005=--lr 0.005")
 for model in lstm=none lstm-sup=superposition lstm-nd=nondeterministic; do
   rnns+=(--model "${model%=*}=--arch stack_rnn_lm_cfl --stack ${model#*=}")
 done
 case $scale in
   smoke)
-    training=(--max-updates 10) preset_training=("${training[@]}")
+    training=(--max-updates 10) rns_training=("${training[@]}")
     sizes=(--train-size 100 --valid-size 20 --test-size 2 --lengths 10 20 --test-lengths 10 24)
     ;;
-  small) training=(--max-updates 3000 --patience 0) preset_training=(--max-updates 300) ;;
+  small) training=(--max-updates 3000 --patience 0) rns_training=(--max-epochs 30) ;;
   paper)
-    training=(--search lr=log:5e-4:1e-2 --trials 10) preset_training=("${training[@]}")
+    training=(--search lr=log:5e-4:1e-2 --trials 10) rns_training=()
     models+=("${rnns[@]}")
+    rates+=(--model "lr-0.001=--lr 0.001" --model "lr-0.0005=--lr 0.0005")
     ;;
 esac
 
@@ -40,11 +43,10 @@ for task in marked-reversal unmarked-reversal padded-reversal dyck hardest-cfl; 
     sweep "$task-rnn" "$task" --arch stack_rnn_lm_cfl "${rnns[@]}" "${training[@]}" -- --lr 0.005
     for split in valid test; do evaluate "$task-rnn" "$split"; done
   fi
-  if wanted "$task-preset"; then
+  if wanted "$task-rns"; then
     prepare "$task" cfl "$task" "${sizes[@]}"
-    sweep "$task-preset" "$task" --arch stack_rnn_lm_reversal "${preset_training[@]}" \
-      --model "lstm=--stack none" --model "lstm-nd=--stack nondeterministic"
-    for split in valid test; do evaluate "$task-preset" "$split"; done
+    sweep "$task-rns" "$task" --arch stack_rnn_lm_rns "${rates[@]}" "${rns_training[@]}"
+    for split in valid test; do evaluate "$task-rns" "$split"; done
   fi
 done
 

@@ -71,6 +71,8 @@ use_environment() {
   CLASSIFIERS=(--model "lstm=--cell lstm" --model cas)
   # An epoch that gains less than 0.5% halves the rate. Two of them in a row, with less than that together, end the run.
   UNTIL_CONVERGED=(--lr-scheduler cas_plateau --lr-patience 0 --min-gain 0.005 --patience 2)
+  # The comparisons train in the usual way, without the small presets' means of saving time.
+  PLAIN_TRAINING=(--softmax-samples 0 --embedding-lr-factor 1 --output-init plain --dropout-epochs 0 --average-power 0)
   SMALL_CHARACTER_MODEL=(--max-updates 4000 --patience 0 -- --parameter-budget 1M --tokens-per-sample 70)
   SMALL_PAIR_MODEL=(--max-updates 2000 -- --hidden-size 100 --embed-dim 100 --head-size 300 --lr-period-updates 2000)
 }
@@ -214,6 +216,20 @@ evaluate() {
   local save=(--save "$2")
   if [[ " ${*:3} " == *" --save "* ]]; then save=(); fi
   run evaluate "$out/$1" --split "$2" "${save[@]}" "${@:3}"
+}
+
+# average RUN DATA COUNT BEAM [OPTION]: exports the mean of its last checkpoints, with that model's scores beside it.
+average() {
+  local model=$out/averaged/$1 split
+  [[ -d $model ]] || run export "$out/$1" --average "$3" --out "$model" "${@:5}" || return
+  for split in valid test; do
+    local scoring=(run evaluate "$model" --data "$out/data/$2" --split "$split" --beam "$4" --json)
+    if $dry_run; then
+      "${scoring[@]}"
+    elif [[ ! -s $model.$split.json ]]; then
+      "${scoring[@]}" >"$model.$split.json" || return
+    fi
+  done
 }
 
 # The recipe's first line is the report's title, and its paragraph of departures a note.

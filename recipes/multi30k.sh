@@ -1,11 +1,16 @@
 #!/usr/bin/env bash
-# Multi30k German to English: LSTM against CAS-LSTM
+# Multi30k: LSTM against CAS-LSTM, and a published transformer
 #
-# Both models have one parameter budget and the same search for their rate, and train until they stop improving.
+# In the sweep multi30k, German to English, both models have one parameter budget and the same search for their rate,
+# and train until they stop improving. The other two sweeps are English to German, on lower-cased, tokenised text, with
+# 2.6M parameters. published-en-de is the text-only transformer of Wu, Kong, Bi, Li and Kao (2021), with their
+# training, and the same with a stack. presets-en-de has the small presets' training, for at most 30 epochs. `small`
+# leaves out both.
 #
 # Hardware: `small` takes about three hours of one core. `paper` has twelve times the parameters, and wants a GPU.
 #
-# Departures: no paper has this experiment. The settings that are not searched for were chosen with the CAS-LSTM.
+# Departures: no paper has the sweep multi30k, whose settings that are not searched for were chosen with the CAS-LSTM.
+# For English to German the subwords are SentencePiece's BPE, and the transformer normalises before each sublayer.
 set -euo pipefail
 # shellcheck source=recipes/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
@@ -29,6 +34,39 @@ if wanted multi30k; then
     --train "$text"/multi30k/train.{de,en} --valid "$text"/multi30k/valid.{de,en} --test "$text"/multi30k/test.{de,en}
   sweep multi30k multi30k --model "lstm=--encoder-cell lstm --decoder-cell lstm" --model cas "${training[@]}"
   evaluate multi30k test
+fi
+
+transformer="--encoder-layers 4 --decoder-layers 4 --ffn-dim 256"
+published=(--max-updates "$(by_scale 12 8000 8000)" --patience 10 -- --optimizer cas_adam --lr 0.005 --weight-decay 0
+  --lr-scheduler inverse_sqrt --warmup-updates 2000 --clip-norm 0 --max-tokens 4096 --update-freq 2 --min-gain 0
+  --keep-last-epochs 10 --average-after 0 "${PLAIN_TRAINING[@]}")
+
+english_to_german() {
+  fetch multi30k-tok
+  local from=$text/multi30k-tok
+  prepare multi30k-tok translation --vocab-size "$(by_scale 500 10000 10000)" --bleu-tokenizer none --max-ratio 0 \
+    --train "$from"/train.{en,de} --valid "$from"/valid.{en,de} --test "$from"/test.{en,de}
+}
+
+if [[ $scale != small ]] && wanted published-en-de; then
+  english_to_german
+  sweep published-en-de multi30k-tok --arch stack_transformer_small \
+    --model "tf=$transformer --stack none" --model "tf-nd=$transformer" "${published[@]}"
+  evaluate published-en-de test
+  for model in tf tf-nd; do
+    for ((seed = 1; seed <= seeds; seed++)); do
+      average "published-en-de/$model/seed-$seed" multi30k-tok "$(by_scale 2 10 10)" 5 --even-if-worse
+    done
+  done
+fi
+
+if [[ $scale != small ]] && wanted presets-en-de; then
+  english_to_german
+  recurrent="--arch cas_lstm_small --parameter-budget 2.6M"
+  sweep presets-en-de multi30k-tok --arch stack_transformer_small --max-epochs "$(by_scale 1 30 30)" \
+    --model "tf=$transformer --stack none" --model "tf-nd=$transformer" \
+    --model "lstm=$recurrent --encoder-cell lstm --decoder-cell lstm" --model "cas=$recurrent"
+  for split in valid test; do evaluate presets-en-de "$split"; done
 fi
 
 finish

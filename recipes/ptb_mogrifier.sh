@@ -25,10 +25,10 @@ case $scale in
     # This seed draws three rates that are well apart.
     words=(--arch mogrifier_lm_small --search lr=log:2e-3:2e-2 --search-seed 11 --trials 3 --trial-updates 400
       -- --parameter-budget 700k --embed-ratio 0.5 --mogrifier-rank 12 --input-dropout 0.1 --output-dropout 0.1
-      --inter-layer-dropout 0.05 --state-dropout 0.05 "${UNTIL_CONVERGED[@]}")
+      --inter-layer-dropout 0.05 --state-dropout 0.05 "${UNTIL_CONVERGED[@]}"
+      "${PLAIN_TRAINING[@]}" --warmup-updates 0 --average-patience 1 --average-after 3000)
     characters=(--arch mogrifier_lm_small "${SMALL_CHARACTER_MODEL[@]}")
-    ablation=(--arch mogrifier_lm_small --max-updates 1400 --patience 0
-      -- --parameter-budget 3.75M --average-after 1100)
+    ablation=(--arch mogrifier_lm_small --max-updates 1400 --patience 0 -- --parameter-budget 3.75M)
     methods=()
     ;;
   paper)

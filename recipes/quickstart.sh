@@ -9,7 +9,7 @@ usage() {
 Usage: recipes/quickstart.sh [multi30k] [--mirror DIR] [--out DIR] [--no-install]
 
   (no corpus)   train cas_lstm_tiny on a generated corpus; nothing is downloaded but the packages
-  multi30k      train cas_lstm_small on Multi30k German to English for 20 minutes
+  multi30k      train cas_lstm_small on Multi30k German to English for 10 minutes
   --mirror DIR  take Multi30k's .gz files from DIR or DIR/multi30k
   --out DIR     where text, data and run go (default: runs/CORPUS in the checkout)
   --no-install  use the casctl on PATH, in place of installing into .venv
@@ -27,7 +27,7 @@ while (($#)); do
   case $1 in
     multi30k)
       corpus=multi30k
-      training=(--arch cas_lstm_small --max-minutes 20)
+      training=(--arch cas_lstm_small --max-minutes 10)
       ;;
     --mirror)
       [[ -d ${2:-} ]] || fail "--mirror needs an existing folder."

@@ -14,10 +14,16 @@ source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 start "$@"
 
 suites=(zorro blimp syntaxgym marvin-linzen) vocabulary=4000
+transformers=("${TRANSFORMERS[@]}") mogrifier="--arch mogrifier_lm_small"
 case $scale in
   smoke) training=(--max-updates 10 -- --parameter-budget 100k) vocabulary=500 ;;
   small)
-    training=(--max-updates 2200 --patience 0 -- --parameter-budget 1M --lr-scheduler cosine --warmup-updates 100)
+    training=(--max-updates 2200 --patience 0 -- --parameter-budget 1M --lr-scheduler cosine --warmup-updates 100
+      "${PLAIN_TRAINING[@]}" --average-after 0)
+    adam="--optimizer cas_adam --lr 0.005 --adam-betas 0.9,0.999 --weight-decay 0 --clip-norm 5"
+    dropout="--dropout 0.1 --attention-dropout 0.1 --activation-dropout 0.1"
+    transformers=("${TRANSFORMERS[@]/=/=$adam $dropout }")
+    mogrifier+=" --input-dropout 0.25 --output-dropout 0.25"
     suites=(zorro)
     ;;
   paper) training=(--search lr=log:3e-4:5e-3 --trials 10 -- --parameter-budget 5M) ;;
@@ -27,8 +33,8 @@ if wanted childes; then
   fetch childes
   prepare childes lm --unit subword --vocab-size "$vocabulary" --lowercase --split-punctuation \
     --train "$text/childes/train.txt" --valid "$text/childes/valid.txt" --test "$text/childes/test.txt"
-  sweep childes childes --arch stack_transformer_lm_small "${TRANSFORMERS[@]}" \
-    --model "mogrifier=--arch mogrifier_lm_small" "${training[@]}"
+  sweep childes childes --arch stack_transformer_lm_small "${transformers[@]}" \
+    --model "mogrifier=$mogrifier" "${training[@]}"
   evaluate childes test --each-line
 
   for suite in "${suites[@]}"; do

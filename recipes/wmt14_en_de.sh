@@ -41,20 +41,6 @@ AVERAGED=5 # checkpoints
 saving=(--save-interval-updates "$(by_scale 4 250 2000)" --keep-interval-updates "$AVERAGED")
 beam=$(by_scale 1 5 5)
 
-# average RUN: exports the mean of its last checkpoints, and writes that model's scores beside the export.
-average() {
-  local model=$out/averaged/$1 split
-  [[ -d $model ]] || run export "$out/$1" --average "$AVERAGED" --out "$model" || return
-  for split in valid test; do
-    local scoring=(run evaluate "$model" --data "$out/data/wmt14" --split "$split" --beam "$beam" --json)
-    if $dry_run; then
-      "${scoring[@]}"
-    elif [[ ! -s $model.$split.json ]]; then
-      "${scoring[@]}" >"$model.$split.json" || return
-    fi
-  done
-}
-
 # experiment NAME "MODEL..." ARGUMENTS...: the arguments end with fairseq's flags.
 experiment() {
   local model seed
@@ -67,7 +53,7 @@ experiment() {
   for model in $2; do
     for ((seed = 1; seed <= seeds; seed++)); do
       # A seed that diverged may have too few checkpoints, which must not cost the others their report.
-      average "$1/$model/seed-$seed" || say "$1/$model/seed-$seed has no averaged scores."
+      average "$1/$model/seed-$seed" wmt14 "$AVERAGED" "$beam" || say "$1/$model/seed-$seed has no averaged scores."
     done
   done
 }

@@ -56,6 +56,7 @@ def test_a_dry_run_gives_commands_that_parse_and_writes_nothing(recipe, scale, t
         assert sweep["arch"] in ARCHITECTURES and sweep["seeds"] == 2 and len(parse_models(sweep["model"])) > 1
         assert sweep["precision"] == ("auto" if scale == "paper" else None)
         searches = recipe.stem in SEARCHING[scale] or Path(sweep["out"]).name in SEARCHING[scale]
+        searches &= not str(sweep["out"]).endswith(("-rns", "-en-de"))  # published protocols with fixed rates
         assert bool(sweep["search"]) == bool(sweep["trials"]) == searches
         if sweep["search"]:
             trials = draw_trials(sweep["search"], sweep["trials"], sweep["search_seed"])

@@ -27,7 +27,7 @@ PAPER_MODELS = {
     "wikitext": ["mogrifier_lm_wikitext2"],
     "pairs": ["cas_classifier_snli", "cas_classifier_mnli", "cas_classifier_quora"],
     "sentences": ["cas_classifier_sst2", "cas_classifier_sst5"],
-    "reversal": ["stack_transformer_lm_cfl", "stack_rnn_lm_cfl", "stack_transformer_lm_question"],
+    "reversal": ["stack_transformer_lm_cfl", "stack_rnn_lm_cfl", "stack_rnn_lm_rns", "stack_transformer_lm_question"],
     "copy": ["mogrifier_reverse_copy"],
     "characters": [f"mogrifier_lm_{name}" for name in ("ptb_char", "mwc_en", "mwc_fi", "enwik8", "enwik8_96m")],
 }

@@ -13,6 +13,8 @@ from benchmarks.timing import machine
 from benchmarks.whole.trainers import build_trainer, stock_lstm_words, train_in_turn, training_words
 
 ARCH = "cas_lstm_small"
+# Both models do the same arithmetic.
+PLAIN = "--criterion label_smoothed_cross_entropy --output-init plain --dropout-epochs 0 --average-after 0"
 
 
 def main() -> int:
@@ -21,7 +23,7 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
-    words = training_words(args.data, ARCH)
+    words = training_words(args.data, ARCH, *PLAIN.split())
     trainers = {"fairseq's lstm": build_trainer(stock_lstm_words(words)), ARCH: build_trainer(words)}
     batches = list(trainers[ARCH].get_train_iterator(1).next_epoch_itr())
     seconds = train_in_turn(trainers, batches)

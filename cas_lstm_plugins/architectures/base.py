@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 Settings = Mapping[str, str | int | float | bool]
+PRESET_REVISION = 2  # raise it when a preset changes, and keep the old one in `earlier_presets`
 NO_LIMIT = 2**31 - 1  # tokens
 _NEVER = 1_000_000  # epochs
 _WIDTH_OR_BUDGET = {"mogrifier_lm", "mogrifier_seq2seq"}  # the others scale their widths to meet a budget
@@ -37,7 +38,14 @@ ANY_LIMIT: Settings = {
     "softmax_samples": 1200,
     "dropout_epochs": 4,
 }
-SMALL_TRANSLATION: Settings = {**TRANSLATION, **ANY_LIMIT, "criterion": "cas_cross_entropy", "max_tokens": 1200}
+SMALL_TRANSLATION: Settings = {
+    **TRANSLATION,
+    **ANY_LIMIT,
+    "criterion": "cas_cross_entropy",
+    "max_tokens": 1200,
+    "weight_decay": 0.1,
+    "dropout_epochs": 3,
+}
 # 32,000 tokens in an update, which is one batch for each of 8 GPUs.
 WMT: Settings = {
     **TRANSLATION,
@@ -66,6 +74,8 @@ class Architecture:
     without_rounds: Settings = field(default_factory=dict)  # model options that follow --mogrifier-rounds 0
     preset_without_rounds: Settings = field(default_factory=dict)
     without_vectors: Settings = field(default_factory=dict)  # what casctl adds if the data has no pretrained ones
+    # By the last revision that had each. A stored sweep trains its remaining runs as it did its first.
+    earlier_presets: Mapping[int, Settings] = field(default_factory=dict)
     auto_precision: str = "tf32"  # what --precision auto is, on GPUs that have both tf32 and bf16
     validations_per_epoch: int = 0  # casctl turns this, and a cosine over `epochs`, into numbers of updates
 
@@ -84,9 +94,10 @@ class Architecture:
             settings.pop("hidden_size", None)
         return settings
 
-    def preset_for(self, given: Mapping[str, Any]) -> Settings:
+    def preset_for(self, given: Mapping[str, Any], revision: int = PRESET_REVISION) -> Settings:
         """The training options that go with the model options that the user gave."""
-        preset = dict(self.preset)
+        since = [last for last in self.earlier_presets if last >= revision]
+        preset = dict(self.earlier_presets[min(since)] if since else self.preset)
         if _has_no_rounds(given):
             preset |= self.preset_without_rounds
         return preset

@@ -26,7 +26,8 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         task="translation",
         summary="2+2 layers of 256; for a laptop and tens of thousands of pairs",
         settings={**_sizes(layers=2, embed=256, hidden=256), "embed_init": 0.2, "embed_scale": 4.0, "dropout": 0.3},
-        preset={**SMALL_TRANSLATION, "lr": 0.003, "weight_decay": 0.05},
+        preset={**SMALL_TRANSLATION, "lr": 0.003},
+        earlier_presets={1: {**TRANSLATION, "lr": 0.003, "warmup_updates": 400, "max_tokens": 1200}},
         epochs=40,
     ),
     "cas_lstm_iwslt_de_en": Architecture(

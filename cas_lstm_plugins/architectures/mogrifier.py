@@ -13,6 +13,14 @@ _ADAM: Settings = {
     "clip_norm": 10.0,
 }
 _STREAMS: Settings = {"task": "cas_stream_lm", **_ADAM}
+_SMALL: Settings = {
+    **_STREAMS,
+    "lr": 0.003,
+    "l2_penalty": 0.00005,
+    "batch_size": 32,
+    "tokens_per_sample": 35,
+    "temperature_tokens": 10_000,
+}
 _VALIDATIONS_PER_SAVE = 10  # a checkpoint has hundreds of megabytes
 _VALID_STREAMS = 64  # as many as an update has, so that validating takes few steps
 
@@ -103,16 +111,8 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         task="lm",
         summary="2 layers of 256; for a laptop and about a million tokens",
         settings={**_rounds(5, rank=24), "hidden_size": 256, "embed_ratio": 1, **_dropouts(outer=0.25, inner=0.1)},
-        preset={
-            **_STREAMS,
-            **ANY_LIMIT,
-            "lr": 0.003,
-            **_dropouts(outer=0.35, inner=0.1),
-            "l2_penalty": 0.00005,
-            "batch_size": 32,
-            "tokens_per_sample": 35,
-            "temperature_tokens": 10_000,
-        },
+        preset={**_SMALL, **ANY_LIMIT, **_dropouts(outer=0.35, inner=0.1)},
+        earlier_presets={1: {**_SMALL, "average_patience": 1, "average_after": 3000, "patience": 5}},
         epochs=40,
     ),
     "mogrifier_lm_ptb": _published(

@@ -2,7 +2,15 @@
 
 from collections.abc import Mapping
 
-from cas_lstm_plugins.architectures.base import ANY_LIMIT, NO_LIMIT, SMALL_TRANSLATION, TRANSLATION, WMT, Architecture, Settings
+from cas_lstm_plugins.architectures.base import (
+    ANY_LIMIT,
+    NO_LIMIT,
+    SMALL_TRANSLATION,
+    TRANSLATION,
+    WMT,
+    Architecture,
+    Settings,
+)
 
 BOUND_FLAGS = {"nondeterministic": "--stack-window", "superposition": "--stack-depth"}
 LINEAR_TIME_HINT = (
@@ -62,7 +70,6 @@ _SMALL_TRAINING: Settings = {
     "optimizer": "cas_muon",
     "adam_betas": "(0.9, 0.98)",
     "lr": 0.004,
-    "weight_decay": 0.05,
     "clip_norm": 1.0,
     "dropout": 0.3,
     "attention_dropout": 0.0,
@@ -111,6 +118,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         by_stack=_SMALL_STACKS,
         with_bounded_stack=_LONG_LINES,
         preset={**SMALL_TRANSLATION, **_SMALL_TRAINING},
+        earlier_presets={1: {**TRANSLATION, "lr": 0.003, "warmup_updates": 200, "max_tokens": 1200}},
         epochs=40,
     ),
     "stack_transformer_base": Architecture(
@@ -150,6 +158,9 @@ ARCHITECTURES: Mapping[str, Architecture] = {
             "embedding_lr_factor": 2,
             "max_tokens": 1024,
             "required_batch_size_multiple": 1,
+        },
+        earlier_presets={
+            1: {**_SENTENCES, **_PAPER, "sentence_avg": False, "lr": 0.005, "warmup_updates": 100, "max_tokens": 1024}
         },
         epochs=40,
     ),

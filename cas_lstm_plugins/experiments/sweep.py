@@ -209,12 +209,14 @@ def _differences(before: SweepManifest, now: SweepManifest) -> Iterator[str]:
         yield "seeds"
 
 
-def _with_resolved_precision(sweep: Sweep) -> Sweep:
-    """Once for the whole sweep, so that runs which start later, or on another machine, get the same."""
-    out = sweep.base.out
-    has_begun = not is_vacant(out)
-    stored = read_manifest(out, SweepManifest).budget.precision if has_begun else None
-    return dataclasses.replace(sweep, base=resolve_auto(sweep.base, has_begun, stored))
+def _as_it_began(sweep: Sweep) -> Sweep:
+    """Runs that start later, on another machine or under another release, get the same precision and presets."""
+    base = sweep.base
+    if is_vacant(base.out):
+        return dataclasses.replace(sweep, base=resolve_auto(base, has_begun=False))
+    stored = read_manifest(base.out, SweepManifest)
+    base = dataclasses.replace(base, preset_revision=stored.preset_revision)
+    return dataclasses.replace(sweep, base=resolve_auto(base, has_begun=True, stored=stored.budget.precision))
 
 
 def _current_manifest(sweep: Sweep) -> SweepManifest:
@@ -228,6 +230,7 @@ def _current_manifest(sweep: Sweep) -> SweepManifest:
         models={model: list(words) for model, words in sweep.models.items()},
         seeds=sweep.seeds,
         finished={},
+        preset_revision=sweep.base.preset_revision,
     )
     if is_vacant(out):
         return manifest
@@ -257,7 +260,7 @@ def _workers(sweep: Sweep, jobs: int | None) -> Workers:
 
 def commands(sweep: Sweep, jobs: int | None) -> list[str]:
     """The training commands that are left, so far as they are known: seeds wait for the trials' choice."""
-    sweep = _with_resolved_precision(sweep)
+    sweep = _as_it_began(sweep)
     runs = _next_runs(sweep, _current_manifest(sweep))
     workers = _workers(sweep, jobs)
     return [workers.plan(config).command for config in runs.values()]
@@ -318,7 +321,7 @@ def _check_each_model(sweep: Sweep, runs: _Runs, workers: Workers) -> None:
 
 def run_sweep(sweep: Sweep, jobs: int | None, command: str, announce: Announce) -> tuple[SweepManifest, int | None]:
     """Start or resume it. Returns its manifest, and the signal that stopped it, if one did."""
-    sweep = _with_resolved_precision(sweep)
+    sweep = _as_it_began(sweep)
     out = sweep.base.out
     manifest = _current_manifest(sweep)
     if runs := _next_runs(sweep, manifest):

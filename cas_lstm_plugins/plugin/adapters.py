@@ -26,6 +26,7 @@ from cas_lstm_plugins.models import MODELS
 from cas_lstm_plugins.models.base import DataShape, Decoder, Encoded, Model
 from cas_lstm_plugins.models.streaming import Memory
 from cas_lstm_plugins.ops.softmax_loss import OutputLayer
+from cas_lstm_plugins.plugin.optim.adam import mark_embeddings
 from cas_lstm_plugins.plugin.patches.fixes import keep_bf16_off_the_tpu
 
 _Adapter = TypeVar("_Adapter", bound=type["Adapter"])
@@ -120,6 +121,7 @@ class Adapter(BaseFairseqModel):
     def __init__(self, plain: Model, task: Any) -> None:
         BaseFairseqModel.__init__(self)  # not its subclasses', which would take an encoder and a decoder as parts
         self.__dict__.update(plain=plain, _modules=plain._modules)
+        mark_embeddings(plain)
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> "Adapter":

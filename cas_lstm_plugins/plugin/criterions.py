@@ -21,7 +21,7 @@ from fairseq.logging import metrics
 from torch import Tensor
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.ops.backends import choose_backend
+from cas_lstm_plugins.ops.backends import asked_for
 from cas_lstm_plugins.ops.precision import handwritten_backward, under_autocast, upcast
 from cas_lstm_plugins.ops.softmax_loss import OutputLayer, sampling_chances, softmax_loss
 
@@ -88,7 +88,7 @@ class _Blockwise(FairseqCriterion):
         is_ours = hasattr(model, "plain")
         needs_logits = getattr(self, "report_accuracy", False) or getattr(self, "ignore_prefix_size", 0)
         is_wide = weight.dtype in (torch.float32, torch.float64) and not under_autocast(weight)
-        return is_ours and is_wide and not needs_logits and choose_backend("auto", weight.device) == "numba"
+        return is_ours and is_wide and weight.is_cpu and not needs_logits and asked_for("auto") != "reference"
 
     def forward(self, model: Any, sample: dict[str, Any], reduce: bool = True) -> Any:
         if reduce and self._can_leave_unformed(model):
@@ -103,7 +103,9 @@ class _Blockwise(FairseqCriterion):
             return stock.compute_loss(self, model, net_output, sample, reduce)
         is_real = sample["target"] != self.padding_idx
         chances = self._chances if model.training else None
-        return softmax_loss(layer._replace(vectors=layer.vectors[is_real]), sample["target"][is_real], self.eps, chances)
+        return softmax_loss(
+            layer._replace(vectors=layer.vectors[is_real]), sample["target"][is_real], self.eps, chances
+        )
 
 
 @dataclass

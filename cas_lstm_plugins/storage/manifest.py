@@ -187,6 +187,7 @@ class SweepManifest(Manifest):
     finished: dict[str, FinishedRun]
     command: str | None = optional()
     chosen: dict[str, list[str]] = field(default_factory=dict)  # the flags of each model's best trial
+    preset_revision: int = 1
 
 
 _TYPES = {kind.kind: kind for kind in (DataManifest, RunManifest, ExportManifest, SweepManifest)}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cas_lstm_plugins import devices
 from cas_lstm_plugins.architectures import find_architecture
+from cas_lstm_plugins.architectures.base import PRESET_REVISION
 from cas_lstm_plugins.errors import check_count, unknown_choice
 from cas_lstm_plugins.training.layout import Machines
 
@@ -37,6 +38,7 @@ class TrainConfig:
     global_batch: int | None = None
     precision: str | None = None
     machines: Machines = field(default_factory=Machines)
+    preset_revision: int = PRESET_REVISION  # that of the sweep which the run belongs to
 
     def __post_init__(self) -> None:
         check_count("--global-batch", self.global_batch or 1, _LARGEST_BATCH)

@@ -134,7 +134,8 @@ def _check_remembered(job: _Job, stored: Flags, merged: Flags) -> None:
 
 def _run_flags(job: _Job) -> Flags:
     """The preset's or the stored flags, with the user's over them."""
-    starting = settings.starting_flags(job.architecture, job.family, job.data, job.start, job.requested)
+    revision = job.config.preset_revision
+    starting = settings.starting_flags(job.architecture, job.family, job.data, job.start, job.requested, revision)
     if not job.start.checkpoint:
         checks.check_rate_suits_optimizer(starting, job.requested)
     merged = settings.merged_flags(starting, job.requested, job.config, job.family)

@@ -71,16 +71,21 @@ def requested_flags(config: TrainConfig, family: Family) -> Flags:
 
 
 def starting_flags(
-    architecture: Architecture, family: Family, data: DataManifest, start: StartingPoint, requested: Flags
+    architecture: Architecture,
+    family: Family,
+    data: DataManifest,
+    start: StartingPoint,
+    requested: Flags,
+    revision: int,
 ) -> Flags:
     """What the run would have if the user asked for nothing."""
     parent_config = start.parent.config if start.parent else {}
     inherited = flags.from_settings({name: value for name, value in parent_config.items() if name != "_name"})
     if start.run:  # the stored flags, not today's preset: a run keeps the settings that it began with
         return inherited | flags.normalised(start.run.flags)
-    preset = architecture.preset_for(parent_config | flags.values(requested))
+    preset = architecture.preset_for(parent_config | flags.values(requested), revision)
     from_data = {} if start.parent else family.model_defaults(data, architecture)
-    return inherited | flags.from_settings({**_EVERY_RUN, **preset}) | flags.from_settings(from_data)
+    return flags.from_settings({**_EVERY_RUN, **preset}) | inherited | flags.from_settings(from_data)
 
 
 def merged_flags(starting: Flags, requested: Flags, config: TrainConfig, family: Family) -> Flags:

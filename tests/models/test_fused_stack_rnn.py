@@ -4,12 +4,14 @@ import math
 import weakref
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 
-from cas_lstm_plugins.ops.stack import KINDS, guard
+from cas_lstm_plugins.ops.stack import KINDS, guard, stack_rnn
 
 FIRST_SYMBOL = 4
+RNS = {"symbols_only": True, "stack_value_dim": None}
 every_kind = pytest.mark.parametrize("stack", KINDS)
 
 
@@ -60,6 +62,9 @@ def plain(decoder, tokens, monkeypatch):
         ({"stack": "superposition"}, 18),
         ({}, 1),
         ({}, 17),
+        (RNS, 1),
+        (RNS, 17),
+        (RNS | {"stack_states": 3, "shortcut_gain": 2.0}, 6),
         ({"shortcut_gain": 3.0, "phase_bias": 2.0}, 6),
         ({"shortcut_gain": 3.0, "stack": "superposition"}, 6),
         ({"stack_states": 4, "stack_symbols": 1, "stack_value_dim": 1}, 6),
@@ -73,6 +78,52 @@ def test_outputs_final_states_and_gradients_are_the_references(decoder_with, mon
     torch.nn.init.uniform_(decoder.actions.weight, -1, 1)  # with shortcuts, part of it starts at zero
     tokens = strings(3, steps)
     torch.testing.assert_close(fused(decoder, tokens), plain(decoder, tokens, monkeypatch), rtol=1e-9, atol=1e-10)
+
+
+def fused_readings(decoder, actions):
+    """The fused loop with an LSTM that has no say, so that its actions are the given ones."""
+    batch, steps = actions.shape[:2]
+    weights = stack_rnn.ControllerWeights(
+        recurrent=actions.new_zeros(decoder.reading_size + 1, 4),
+        control=actions.new_zeros(1, decoder.action_shape.numel()),
+        bottom=decoder.bottom_vector(),
+    )
+    return stack_rnn.scan(
+        actions.new_zeros(batch, steps, 4), actions.flatten(2), weights, decoder.action_shape
+    ).readings
+
+
+def stepwise_readings(decoder, actions):
+    state = decoder._first_state(len(actions), None)
+    readings = [state._reading]
+    for controls in actions.flatten(2).unbind(1):
+        state._step_stack(state._stack, controls)
+        readings.append(state._reading)
+    return torch.stack(readings, 1)
+
+
+@pytest.mark.parametrize("readings_of", [fused_readings, stepwise_readings])
+def test_the_rns_rnn_has_the_readings_and_gradients_of_the_authors_code(build, shared, readings_of):
+    files = sorted((shared / "vectors/rns").glob("*.npz"))
+    assert files
+    for file in files:
+        given = {name: torch.from_numpy(array) for name, array in np.load(file).items()}
+        actions = given["actions"].requires_grad_()
+        decoder = build(
+            "stack_rnn_lm_rns", stack_states=actions.size(2), stack_symbols=actions.size(3)
+        ).decoder.double()
+        readings = readings_of(decoder, actions)
+        [d_actions] = torch.autograd.grad(readings, actions, given["grad_readings"])
+        torch.testing.assert_close(
+            (readings, d_actions), (given["readings"], given["grad_actions"]), rtol=0, atol=1e-11
+        )
+
+
+def test_the_rns_rnn_reads_a_distribution_and_has_no_weights_for_vectors(build):
+    decoder = build("stack_rnn_lm_rns", init_range=1.0).decoder.double()
+    readings = decoder._scan(strings(2, 9)).readings
+    torch.testing.assert_close(readings.sum(2), torch.ones(2, 10, dtype=torch.float64))
+    assert {name.split(".")[0] for name, _ in decoder.named_parameters()} == {"lstm", "actions", "output"}
 
 
 @every_kind

@@ -48,6 +48,7 @@ MODEL_CASES = [
         for arch in ("stack_rnn_lm_cfl", "stack_rnn_lm_reversal")
         for stack in ("none", "superposition", "nondeterministic")
     ],
+    ("stack_rnn_lm_rns", {"init_range": 1.0}),
     ("stack_rnn_lm_stream", {"stack": "superposition", "stack_depth": 3, "hidden_size": 19}),
     ("stack_rnn_lm_stream", {"stack": "nondeterministic", "stack_window": 3, "hidden_size": 19}),
 ]

@@ -114,7 +114,9 @@ def test_a_cpu_has_no_graphs():
     assert graphs.new_recorder(torch.device("cpu")) is None
 
 
-@pytest.mark.parametrize(("packed", "is_replayed", "wins"), [(False, False, True), (False, True, False), (True, True, True)])
+@pytest.mark.parametrize(
+    ("packed", "is_replayed", "wins"), [(False, False, True), (False, True, False), (True, True, True)]
+)
 def test_the_scan_races_the_loop_as_training_would_run_it(cuda, monkeypatch, packed, is_replayed, wins):
     """Launched from Python the loop takes 10 times as long as the scan, and from a graph half as long."""
     pytest.importorskip("triton")

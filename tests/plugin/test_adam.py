@@ -1,4 +1,4 @@
-"""`cas_adam` against fairseq's Adam."""
+"""`cas_adam` against fairseq's Adam, and `cas_muon` against torch's Muon."""
 
 import copy
 import io
@@ -6,13 +6,13 @@ import logging
 
 import pytest
 import torch
-from fairseq.optim.adam import FairseqAdam, FairseqAdamConfig
+from fairseq.optim.adam import FairseqAdam
 from fairseq.optim.fp16_optimizer import FP16Optimizer
 from omegaconf import OmegaConf
 from torch.testing import assert_close
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.plugin.optim import adam
+from cas_lstm_plugins.plugin.optim import adam, muon
 from cas_lstm_plugins.plugin.patches import hooks
 
 pytestmark = pytest.mark.filterwarnings("ignore:amp_C")
@@ -26,7 +26,7 @@ def _first_use():
 
 
 def config(**options):
-    return FairseqAdamConfig(**{"lr": [0.1], "tpu": False, "adam_betas": "(0.9, 0.98)", "adam_eps": 0.01} | options)
+    return adam.AdamConfig(**{"lr": [0.1], "tpu": False, "adam_betas": "(0.9, 0.98)", "adam_eps": 0.01} | options)
 
 
 def new_weights(dtype=torch.float32):
@@ -116,3 +116,49 @@ def test_fairseqs_code_runs_where_the_kernel_cannot(monkeypatch, caplog, cause):
 def test_half_precision_moments_are_refused():
     with pytest.raises(UserError, match="--optimizer adam"):
         adam.CASAdam(config(fp16_adam_stats=True), new_weights())
+
+
+@pytest.mark.parametrize("disabled", ["", "fused-optimizer"])
+def test_embeddings_learn_as_they_would_at_a_higher_rate(monkeypatch, disabled):
+    monkeypatch.setenv("CAS_DISABLE", disabled)
+    weights, slow, fast = new_weights(), new_weights(), new_weights()
+    weights[0].param_group = "embeddings"
+    optimizer = adam.CASAdam(config(embedding_lr_factor=3, weight_decay=0.1), weights)
+    train(optimizer, weights)
+    train(FairseqAdam(config(weight_decay=0.1), slow), slow)
+    train(FairseqAdam(config(weight_decay=0.1, lr=[0.3]), fast), fast)
+    assert_close(weights, [fast[0], *slow[1:]])
+    assert optimizer.get_lr() == 0.1 and not optimizer.supports_flat_params
+
+
+def mixed_weights():
+    """Two hidden matrices that lie and one that stands, an embedding, a thin matrix and a bias."""
+    torch.manual_seed(0)
+    weights = [torch.randn(shape).requires_grad_() for shape in ((64, 96), (96, 64), (64, 96), (80, 64), (3, 64), 5)]
+    weights[3].param_group = "embeddings"
+    return weights
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("disabled", ["", "fused-optimizer"])
+def test_muon_is_torchs_for_hidden_matrices_and_adam_for_the_rest(monkeypatch, dtype, disabled):
+    monkeypatch.setenv("CAS_DISABLE", disabled)
+    monkeypatch.setattr(muon, "_product_dtype", lambda weight: dtype)
+    weights, expected, start = mixed_weights(), mixed_weights(), mixed_weights()
+    train(muon.CASMuon(config(weight_decay=0.1), weights), weights)
+
+    stock = FairseqAdam(config(weight_decay=0.1), expected)
+    options = {"momentum": muon.MOMENTUM, "ns_steps": muon.STEPS, "adjust_lr_fn": "match_rms_adamw"}
+    parts = [
+        torch.optim.Muon(expected[:3], lr=0.1, weight_decay=0.1, **options),
+        FairseqAdam(config(weight_decay=0.1), expected[3:]),
+    ]
+    stock.step = lambda: [part.step() for part in parts]
+    train(stock, expected)
+    assert_close(weights[3:], expected[3:])
+    for ours, theirs, first in zip(weights[:3], expected, start, strict=False):
+        assert (ours - theirs).norm() < 0.03 * (theirs - first).norm()  # torch's is in bfloat16
+
+
+def test_muon_leaves_a_matrix_alone_whose_gradient_is_zero():
+    assert not muon.orthogonalised(torch.zeros(1, 64, 64)).any()

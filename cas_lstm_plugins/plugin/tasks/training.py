@@ -21,7 +21,6 @@ from cas_lstm_plugins.models.weights import load_weights
 from cas_lstm_plugins.ops.recurrent import backend_in_use
 from cas_lstm_plugins.ops.stack import guard
 from cas_lstm_plugins.plugin.criterions import symbol_counts
-from cas_lstm_plugins.plugin.optim.adam import mark_embeddings
 from cas_lstm_plugins.plugin.patches import hooks
 from cas_lstm_plugins.plugin.replay import ReplayedCriterion, preserved_buffers
 from cas_lstm_plugins.plugin.stopping import Clock, StopRule, take_over_stopping
@@ -148,7 +147,6 @@ class TrainingTask(FairseqTask):
             load_weights(model, Path(self.cfg.init_weights), len(tags_among(self.source_dictionary.symbols)))
         elif str(self.cfg.output_init) == "unigram" and not from_checkpoint:
             _start_from_unigrams(model, self.target_dictionary)
-        mark_embeddings(model)
         return model
 
     def _raise_dropout(self, epoch: int, model: Any) -> None:
