@@ -1,4 +1,4 @@
-"""The CAS-LSTM paper's classifiers, each with the settings of its best row."""
+"""The CAS-LSTM paper's classifiers, each with the settings of its best row, and two smaller ones."""
 
 from collections.abc import Mapping
 
@@ -63,6 +63,35 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         settings={"hidden_size": 32, "embed_dim": 32, "head_size": 64, "embeddings": "trained"},
         preset={**_ADAM, "lr": 0.005, "batch_size": 32, "l2_penalty": 0.001},
         epochs=10,
+        validations_per_epoch=1,
+    ),
+    "cas_classifier_small": Architecture(
+        model="cas_classifier",
+        task="classification",
+        summary="2 layers of 64 in each direction, beside a bag of words; for a few thousand rows of your own",
+        settings={
+            "hidden_size": 64,
+            "embed_dim": 128,
+            "embeddings": "trained",
+            "embed_init": 0.01,
+            "embed_dropout": 0.5,
+            "head_layers": 0,
+            "head_norm": "none",
+            "head_dropout": 0.5,
+            "bag_share": 0.75,
+        },
+        preset={
+            **_COMMON,
+            **_FEW_CHECKPOINTS,
+            "optimizer": "cas_adam",
+            "lr": 0.002,
+            "lr_scheduler": "fixed",
+            "batch_size": 32,
+            "average_after": 1,
+            "average_power": 2,
+            "patience": 4,
+        },
+        epochs=6,
         validations_per_epoch=1,
     ),
     "cas_classifier_snli": _pairs("SNLI", {"num_layers": 3, "head_layers": 2, "head_dropout": 0.15}),

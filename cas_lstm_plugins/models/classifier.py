@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
 from cas_lstm_plugins.errors import UserError
+from cas_lstm_plugins.models.bag_of_words import BagOfWords
 from cas_lstm_plugins.models.base import DataShape, Model
 from cas_lstm_plugins.models.config import RecurrentConfig, option
 from cas_lstm_plugins.models.padded_rnn import run_padded
@@ -44,6 +45,7 @@ class ClassifierConfig(RecurrentConfig):
     head_norm: str = option("batch", "on the features and after each hidden layer", "batch", "none")
     embed_dropout: float = option(0.1, "on the embeddings")
     head_dropout: float = option(0.1, "on the features and after each hidden layer")
+    bag_share: float = option(0.0, "the share of the logits that comes from a linear model of the words")
 
     @staticmethod
     def budget_widths() -> tuple[str, ...]:
@@ -53,6 +55,8 @@ class ClassifierConfig(RecurrentConfig):
         super().check()
         if not (self.embed_init > 0 and self.embed_scale > 0):
             raise UserError("--embed-init and --embed-scale must be above 0.")
+        if not 0 <= self.bag_share < 1:
+            raise UserError(f"--bag-share is {self.bag_share}; it must be at least 0 and below 1.")
 
 
 def _pieces(lengths: list[int], most_tokens: int) -> list[list[int]]:
@@ -187,9 +191,16 @@ class SentenceClassifier(Model):
         parts_of_a_pair = 2 if config.pair_features == "symmetric" else 4
         parts = 1 if data.sides == 1 else parts_of_a_pair
         self.head = _head(config, parts * config.directions * config.hidden_size, data.classes)
+        self.bag = BagOfWords(data.symbols, data.sides, data.classes) if config.bag_share else None
 
     def forward(self, tokens: Tensor, packed: bool = True) -> Tensor:
         """tokens [B, 1 or 2 sentences, T], padded on the right -> logits [B, classes]."""
+        logits = self._network_logits(tokens, packed)
+        if self.bag is None or self.training:  # the bag knows the training rows, and would leave nothing to learn
+            return logits
+        return logits.lerp(self.bag(tokens).to(logits.dtype), self.config.bag_share)
+
+    def _network_logits(self, tokens: Tensor, packed: bool) -> Tensor:
         batch, sides, _ = tokens.shape
         vectors = self.sentences(tokens.flatten(0, 1), packed).unflatten(0, (batch, sides))
         if sides == 1:

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
+from cas_lstm_plugins.models.bag_of_words import BagOfWords
 from cas_lstm_plugins.plugin.tasks.averaging import AveragingConfig, AveragingTask
 from cas_lstm_plugins.plugin.tasks.training import OneDictionaryTask
 from cas_lstm_plugins.storage.manifest import DataManifest, read_manifest
@@ -113,6 +114,8 @@ class ClassificationTask(AveragingTask, OneDictionaryTask):
             return model
         weight, scale = model.sentences.embed.weight, model.plain.config.embed_scale
         check_classification(self.cfg, self._manifest, weight.size(1))
+        if model.plain.bag is not None:
+            self._fit_bag(model.plain.bag)
         if self.cfg.init_weights:
             return model
         if self._manifest.details["vectors"]:
@@ -121,6 +124,15 @@ class ClassificationTask(AveragingTask, OneDictionaryTask):
             logger.info("the data has no pretrained vectors, so the embeddings are trained")
             weight.requires_grad_()
         return model
+
+    def _fit_bag(self, bag: BagOfWords) -> None:
+        examples = _Examples(self._folder, self.cfg.train_subset, self.sides, most=None)
+        rows = []
+        features = []
+        for side, texts in enumerate(examples.sides):
+            rows.append(torch.arange(len(texts)).repeat_interleave(torch.tensor(texts.sizes)))
+            features.append(torch.cat([texts[row] for row in range(len(texts))]) + side * bag.symbols)
+        bag.fit(torch.cat(rows), torch.cat(features), torch.from_numpy(examples.labels).long())
 
     def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
         if split not in self._manifest.splits:
