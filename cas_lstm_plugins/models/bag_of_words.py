@@ -13,8 +13,8 @@ from cas_lstm_plugins.text.vocabularies.subwords import SPECIALS
 
 _INVERSE_PENALTY = 30.0  # what scikit-learn calls C
 _MOST_STEPS = 60  # of L-BFGS
-_SMOOTHING = 0.2  # of naive Bayes
-_BAYES_FACTOR = 2.0  # on its logits. It is the better of the two on short texts, and the worse on topics.
+_SMOOTHING = 0.3  # of naive Bayes
+_BAYES_FACTOR = 4.0  # on its logits, which are smaller than those of the regression
 
 
 class _Cells(NamedTuple):
@@ -90,7 +90,9 @@ class BagOfWords(nn.Module):
         self.bias.copy_(bias.detach())
 
     def _add_naive_bayes(self, cells: _Cells, labels: Tensor, is_seen: Tensor) -> None:
-        totals = torch.full_like(self.weight, _SMOOTHING)
+        """Its complement form (Rennie and others, 2003), which a small class does not mislead."""
+        totals = torch.zeros_like(self.weight)
         totals.index_put_((cells.features, labels[cells.rows]), cells.values, accumulate=True)
-        log_shares = F.normalize(totals[is_seen], p=1, dim=0).log()
-        self.weight[is_seen] += _BAYES_FACTOR * (log_shares - log_shares.mean(1, keepdim=True))
+        elsewhere = totals.sum(1, keepdim=True) - totals + _SMOOTHING
+        log_shares = F.normalize(elsewhere[is_seen], p=1, dim=0).log()
+        self.weight[is_seen] -= _BAYES_FACTOR * (log_shares - log_shares.mean(1, keepdim=True))

@@ -25,7 +25,7 @@ def fitted(tokens, labels, bag=None):
 def test_the_probabilities_are_scikit_learns(sides):
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression
-    from sklearn.naive_bayes import MultinomialNB
+    from sklearn.naive_bayes import ComplementNB
 
     def words(row):
         return [f"{side} {token}" for side, text in enumerate(row) for token in text if token >= SPECIALS]
@@ -36,7 +36,7 @@ def test_the_probabilities_are_scikit_learns(sides):
     tfidf = TfidfVectorizer(analyzer=words, binary=True)
     seen, unseen = tfidf.fit_transform(train.tolist()), tfidf.transform(test.tolist())
     regression = LogisticRegression(C=bag_of_words._INVERSE_PENALTY, tol=1e-8, max_iter=1000)
-    bayes = MultinomialNB(alpha=bag_of_words._SMOOTHING, fit_prior=False)
+    bayes = ComplementNB(alpha=bag_of_words._SMOOTHING)
     first, second = (model.fit(seen, labels).predict_log_proba(unseen) for model in (regression, bayes))
     expected = torch.tensor(first + bag_of_words._BAYES_FACTOR * second).float().softmax(1)
     assert_close(fitted(train, labels)(test).softmax(1), expected, rtol=0, atol=0.01)
