@@ -25,7 +25,9 @@ def pytest_configure(config):
     if config.getoption("device").type == "cpu":
         os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")  # or trainings would be interpreted too
         if importlib.util.find_spec("triton"):
-            importlib.import_module("tests.helpers.quick_interpreter").speed_up()
+            interpreter = importlib.import_module("tests.helpers.quick_interpreter")
+            interpreter.speed_up()
+            interpreter.mend_comparisons()
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for `poisoned_buffers`
     linear._tokens_announced = 1 << 30  # as in a process that has worked for a while, whichever test comes first
     if importlib.util.find_spec("fairseq"):  # only now: it imports Triton, which reads that variable once

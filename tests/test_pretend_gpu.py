@@ -77,6 +77,8 @@ def test_every_use_of_a_model_gives_what_it_gives_on_the_cpu():
         ("words", "stack_rnn_lm_cfl", "fp32", f"{FEW_TOKENS} --batch-size 2"),
         ("mogrifier", "mogrifier_lm_tiny", "fp32", "--tokens-per-sample 5 --max-valid-steps 1 --average-after 1"),
         ("classifier", "cas_classifier_tiny", "fp32", "--max-valid-steps 1"),
+        ("classifier", "cas_classifier_small", "fp32", "--max-valid-steps 1"),
+        ("words", "stack_transformer_lm_small", "bf16", f"{FEW_TOKENS} --stack none --decoder-layers 1"),
     ],
     ids=lambda value: value.partition(" ")[0],
 )

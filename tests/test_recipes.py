@@ -100,7 +100,7 @@ def test_a_recipe_for_pairs_cuts_sentences_as_its_help_says(name):
 
 def test_a_given_precision_replaces_the_paper_scales_choice():
     commands = dry_run(FOLDER / "multi30k.sh", "--scale", "paper", "--precision", "bf16")
-    assert [options["precision"] for name, options in commands if name == "sweep"] == ["bf16"]
+    assert [options["precision"] for name, options in commands if name == "sweep"] == ["bf16"] * 3
 
 
 def test_an_environment_is_installed_again_only_when_the_checkout_has_changed(tmp_path):

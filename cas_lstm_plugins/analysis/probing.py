@@ -104,7 +104,10 @@ class Part:
     @property
     def actions(self) -> Tensor:
         """A stack's [B, H, T, ...], where H is its number of heads."""
-        return torch.cat(self.outputs, dim=1).unflatten(2, (-1, *self.module.action_shape)).transpose(1, 2)
+        logits = torch.cat(self.outputs, dim=1)
+        if isinstance(self.module, StackRNNDecoder):  # its first step may be special
+            return self.module.stack_inputs(logits, from_start=True)[0][:, None]
+        return logits.unflatten(2, (-1, *self.module.action_shape)).transpose(1, 2)
 
     @property
     def heads(self) -> Sequence[Tensor]:

@@ -169,7 +169,7 @@ class StackRNNDecoder(StreamDecoder):
         return None if self.bottom is None else upcast(self.bottom).sigmoid()
 
     def controls(self, h: Tensor, symbols: Tensor) -> Tensor:
-        """Hidden states [..., d] and one-hot symbols [..., V] -> the logits of the actions and of any vector."""
+        """Hidden states [B, k, d] and one-hot symbols [B, k, V] -> the logits of the actions and of any vector."""
         inputs = self.with_shortcut(h, symbols - self.mean_symbol).to(self.actions.weight.dtype)
         return upcast(torch.cat([head(inputs) for head in self._heads], dim=-1))
 
@@ -341,10 +341,11 @@ class _DecoderState(StreamState):
         h, [self._lstm] = self._run_lstm(torch.cat([symbols, self._reading], dim=1), [self._lstm])
         if self._stack is None:
             return
-        self._step_stack(self._stack, decoder.controls(h, symbols))
+        self._step_stack(self._stack, decoder.controls(h[:, None], symbols[:, None]))
 
     def _step_stack(self, stacks: Stacks, controls: Tensor) -> None:
-        actions, values = self._decoder.stack_inputs(controls[:, None], from_start=self._is_at_start)
+        """One step, from its controls [N, 1, ...]."""
+        actions, values = self._decoder.stack_inputs(controls, from_start=self._is_at_start)
         self._is_at_start = False
         self._reading = stacks.step(self._decoder.normalised(actions[:, 0]), values[:, 0]).flatten(1)
 
@@ -410,7 +411,7 @@ class _DecodingState(_DecoderState):
         control = packed.control(h)
         if packed.control_by_symbol is not None:
             control += packed.control_by_symbol.index_select(0, tokens)
-        self._step_stack(self._stacks, control)
+        self._step_stack(self._stacks, control[:, None])
 
     def reorder(self, rows: Tensor) -> None:
         super().reorder(rows)

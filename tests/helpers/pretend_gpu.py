@@ -176,6 +176,7 @@ def pretend_gpu():
         patch.setattr(backends, "_keep_torch_off_triton", lambda: None)
         patch.setattr(backends, "ThreadPoolExecutor", functools.partial(ThreadPoolExecutor, initializer=gpu.__enter__))
         patch.setattr(torch.cuda, "default_generators", (torch.default_generator,))
+        patch.setattr(torch.accelerator, "is_available", lambda: False)  # or torch's CUDA build would pin memory
         use_calls(patch.setattr, _CheckingRecorder(gpu))
         with gpu:
             yield gpu

@@ -1,11 +1,13 @@
-"""Takes two costs out of Triton's interpreter that change no result, and are most of the kernels' testing time."""
+"""Changes to Triton's interpreter, for the kernels' tests."""
 
 import dataclasses
 
+import triton.language as tl
 from triton.runtime import interpreter
 
 
 def speed_up():
+    """Takes out two costs that change no result, and are most of the kernels' testing time."""
     # It works out every integer operation twice, for an overflow check that only a debug build reads.
     builder = interpreter.interpreter_builder
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
@@ -26,3 +28,14 @@ def speed_up():
 
     interpreter._patch_lang = patch_once
     interpreter.GridExecutor.__call__ = launch_afresh
+
+
+def mend_comparisons():
+    """It gives a comparison's result the type of its operands. A mask spread from that is refused from Triton 3.9 on."""
+    binary_op = interpreter.InterpreterBuilder.binary_op
+
+    def typed_op(self, lhs, rhs, op):
+        result = binary_op(self, lhs, rhs, op)
+        return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+
+    interpreter.InterpreterBuilder.binary_op = typed_op

@@ -17,7 +17,7 @@ MODELS = {
     "stack rnn": ("stack_rnn_lm_cfl", {"hidden_size": 16, "init_range": 1.0}),
     "superposition rnn": ("stack_rnn_lm_cfl", {"hidden_size": 16, "stack": "superposition"}),
     "shortcut rnn": ("stack_rnn_lm_reversal", {"hidden_size": 16, "phase_bias": 0.0}),
-    "rns rnn": ("stack_rnn_lm_rns", {"init_range": 1.0}),
+    "rns rnn": ("stack_rnn_lm_rns", {"hidden_size": 16, "init_range": 1.0}),
     "stream rnn": ("stack_rnn_lm_stream", {"hidden_size": 16, "stack_window": 5, "init_range": 1.0}),
     "mogrifier": ("mogrifier_lm_tiny", {"hidden_size": 16}),
 }

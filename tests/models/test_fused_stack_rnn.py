@@ -96,7 +96,7 @@ def fused_readings(decoder, actions):
 def stepwise_readings(decoder, actions):
     state = decoder._first_state(len(actions), None)
     readings = [state._reading]
-    for controls in actions.flatten(2).unbind(1):
+    for controls in actions.flatten(2).split(1, dim=1):
         state._step_stack(state._stack, controls)
         readings.append(state._reading)
     return torch.stack(readings, 1)

@@ -89,7 +89,7 @@ def criterion_for(arch):
     if preset["criterion"] == "cross_entropy":
         return CrossEntropyCriterion(task, sentence_avg)
     loss = SequenceLoss if preset["criterion"] == "cas_sequence_loss" else ClassificationLoss
-    return loss(Namespace(l2_penalty=0.1), task)
+    return loss(Namespace(l2_penalty=0.1, softmax_samples=0), task)
 
 
 class ScalingOptimizer:

@@ -34,7 +34,8 @@ TINY = ["--arch", "cas_lstm_tiny", "--optimizer", "adam", "--lr", "0.01", "--max
 
 def stock(program, *words, plugin=None, **options):
     command = [PROGRAMS / f"fairseq-{program}", *words, "--user-dir", plugin or user_dir(), "--cpu"]
-    quiet = os.environ | {"PYTHONWARNINGS": "ignore::SyntaxWarning"}  # fairseq's source, before any plugin loads
+    # Importing fairseq gives these, before any plugin loads.
+    quiet = os.environ | {"PYTHONWARNINGS": "ignore::SyntaxWarning,ignore:`torch.jit.script` is deprecated"}
     done = subprocess.run(command, capture_output=True, encoding="utf-8", **{"env": quiet} | options)
     assert done.returncode == 0, done.stderr
     assert "Warning" not in done.stderr and "DEBUG" not in done.stderr

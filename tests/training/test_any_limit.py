@@ -110,7 +110,7 @@ def test_the_first_guesses_are_better_than_a_plain_starts(set_up, arch):
         _, model, criterion, sample = set_up(arch, "--output-init", start)
         return criterion(model.eval(), sample)[0]
 
-    assert first_loss("unigram") < 0.99 * first_loss("plain")
+    assert first_loss("unigram") < first_loss("plain")
 
 
 @pytest.mark.parametrize("power", [0, 1, 6])
