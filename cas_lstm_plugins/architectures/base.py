@@ -78,6 +78,7 @@ class Architecture:
     earlier_presets: Mapping[int, Settings] = field(default_factory=dict)
     auto_precision: str = "tf32"  # what --precision auto is, on GPUs that have both tf32 and bf16
     validations_per_epoch: int = 0  # casctl turns this, and a cosine over `epochs`, into numbers of updates
+    decay_tokens: int = 0  # casctl makes the weight decay this over the training tokens, so that it is alike per epoch
 
     def settings_for(self, given: Mapping[str, Any]) -> Settings:
         """The model options that go with those that the user gave."""

@@ -71,7 +71,6 @@ _SMALL_TRAINING: Settings = {
     "adam_betas": "(0.9, 0.98)",
     "lr": 0.004,
     "clip_norm": 1.0,
-    "dropout": 0.3,
     "attention_dropout": 0.0,
     "activation_dropout": 0.0,
 }
@@ -117,7 +116,8 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         settings={**_SMALL_TRANSFORMER, "encoder_layers": 3},
         by_stack=_SMALL_STACKS,
         with_bounded_stack=_LONG_LINES,
-        preset={**SMALL_TRANSLATION, **_SMALL_TRAINING},
+        preset={**SMALL_TRANSLATION, **_SMALL_TRAINING, "dropout": 0.2},
+        decay_tokens=20_000,
         earlier_presets={1: {**TRANSLATION, "lr": 0.003, "warmup_updates": 200, "max_tokens": 1200}},
         epochs=40,
     ),
@@ -154,11 +154,12 @@ ARCHITECTURES: Mapping[str, Architecture] = {
             **ANY_LIMIT,
             **_SMALL_TRAINING,
             "criterion": "cas_cross_entropy",
-            "weight_decay": 0.2,
+            "dropout": 0.15,
             "embedding_lr_factor": 2,
             "max_tokens": 1024,
             "required_batch_size_multiple": 1,
         },
+        decay_tokens=45_000,
         earlier_presets={
             1: {**_SENTENCES, **_PAPER, "sentence_avg": False, "lr": 0.005, "warmup_updates": 100, "max_tokens": 1024}
         },

@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 _EVERY_RUN: Settings = {"num_workers": 0, "log_interval": 10, "keep_last_epochs": 5, "keep_interval_updates": 5}
 _SELECT_BY_LOSS: Settings = {"best_checkpoint_metric": "loss"}
+_MOST_DECAY = 0.5
 _FEWEST_UPDATES = 20  # between validations within an epoch
 _INTERVALS = {"validate_interval", "save_interval", "validate_interval_updates", "save_interval_updates"}
 
@@ -84,6 +85,9 @@ def starting_flags(
     if start.run:  # the stored flags, not today's preset: a run keeps the settings that it began with
         return inherited | flags.normalised(start.run.flags)
     preset = architecture.preset_for(parent_config | flags.values(requested), revision)
+    if architecture.decay_tokens and revision not in architecture.earlier_presets:
+        decay = architecture.decay_tokens / max(data.splits["train"].tokens[-1], 1)
+        preset = {**preset, "weight_decay": float(f"{min(decay, _MOST_DECAY):.2g}")}
     from_data = {} if start.parent else family.model_defaults(data, architecture)
     return flags.from_settings({**_EVERY_RUN, **preset}) | inherited | flags.from_settings(from_data)
 

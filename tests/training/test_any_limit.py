@@ -1,6 +1,7 @@
 """The small presets, and the parts that make them good wherever they stop."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,10 +10,12 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from torch.testing import assert_close
 
 from cas_lstm_plugins import UserError
+from cas_lstm_plugins.architectures import ARCHITECTURES
 from cas_lstm_plugins.experiments.sweep import Sweep, commands, run_sweep
 from cas_lstm_plugins.models.weights import read_weights
 from cas_lstm_plugins.plugin.tasks.averaging import WeightAverage
 from cas_lstm_plugins.plugin.tasks.training import dropout_rates
+from cas_lstm_plugins.storage.manifest import DataManifest, read_manifest
 from cas_lstm_plugins.training.config import TrainConfig
 from cas_lstm_plugins.training.layout import Machines
 from cas_lstm_plugins.training.plan import plan_training
@@ -100,7 +103,7 @@ def test_dropout_rises_from_none_to_the_models_rates(set_up, arch):
     for epoch, share in ((2, 0.5), (3, 1), (9, 1)):
         task.begin_epoch(epoch, model)
         assert dropout_rates(model) == {place: share * rate for place, rate in full.items()}
-    assert max(full.values()) >= 0.3
+    assert max(full.values()) >= 0.15
 
 
 @every_preset
@@ -120,6 +123,14 @@ def test_the_mean_weighs_each_update_by_a_rising_power(power):
         average.add([value], power)
     weights = torch.stack([torch.arange(1.0, 31) + k for k in range(power)] or [torch.ones(30)]).double().prod(0)
     assert_close(average.mean[0], weights @ values / weights.sum())
+
+
+def test_weight_decay_falls_as_the_corpus_grows(lm_data, tmp_path, monkeypatch):
+    arch = "stack_transformer_lm_small"
+    [tokens] = read_manifest(lm_data, DataManifest).splits["train"].tokens
+    for share, decay in ((0.1, 0.1), (9, 0.5)):
+        monkeypatch.setitem(ARCHITECTURES, arch, replace(ARCHITECTURES[arch], decay_tokens=share * tokens))
+        assert plan_training(TrainConfig(data=lm_data, arch=arch, out=tmp_path)).args.weight_decay == decay
 
 
 def test_fine_tuning_keeps_the_parents_dropout(fit, request_for, tmp_path):
@@ -143,6 +154,7 @@ def test_a_sweep_from_before_a_preset_changed_goes_on_with_the_old_one(lm_data, 
     path.write_text(json.dumps(stored))
     [command] = commands(sweep, 1)
     assert "--optimizer cas_adam" in command and "--lr 0.005" in command and "--average" not in command
+    assert "--weight-decay" not in command
 
 
 @pytest.mark.parametrize("flag", ["--softmax-samples", "--embedding-lr-factor", "--average-power", "--dropout-epochs"])
