@@ -71,7 +71,7 @@ use_environment() {
   CLASSIFIERS=(--model "lstm=--cell lstm" --model cas)
   # An epoch that gains less than 0.5% halves the rate. Two of them in a row, with less than that together, end the run.
   UNTIL_CONVERGED=(--lr-scheduler cas_plateau --lr-patience 0 --min-gain 0.005 --patience 2)
-  # The comparisons train in the usual way, without the small presets' means of saving time.
+  # Turns off the small presets' means of saving time, for sweeps whose figures are in the manual or in a paper.
   PLAIN_TRAINING=(--softmax-samples 0 --embedding-lr-factor 1 --output-init plain --dropout-epochs 0 --average-power 0)
   SMALL_CHARACTER_MODEL=(--max-updates 4000 --patience 0 -- --parameter-budget 1M --tokens-per-sample 70)
   SMALL_PAIR_MODEL=(--max-updates 2000 -- --hidden-size 100 --embed-dim 100 --head-size 300 --lr-period-updates 2000)

@@ -39,9 +39,10 @@ fi
 transformer="--encoder-layers 4 --decoder-layers 4 --ffn-dim 256"
 published=(--max-updates "$(by_scale 12 8000 8000)" --patience 10 -- --optimizer cas_adam --lr 0.005 --weight-decay 0
   --lr-scheduler inverse_sqrt --warmup-updates 2000 --clip-norm 0 --max-tokens 4096 --update-freq 2 --min-gain 0
-  --keep-last-epochs 10 --average-after 0 "${PLAIN_TRAINING[@]}")
+  --dropout 0.3 --keep-last-epochs 10 --average-after 0 "${PLAIN_TRAINING[@]}")
 
 english_to_german() {
+  smoke_lines=40 # a model that has learnt nothing decodes slowly
   fetch multi30k-tok
   local from=$text/multi30k-tok
   prepare multi30k-tok translation --vocab-size "$(by_scale 500 10000 10000)" --bleu-tokenizer none --max-ratio 0 \

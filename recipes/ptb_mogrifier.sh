@@ -28,7 +28,8 @@ case $scale in
       --inter-layer-dropout 0.05 --state-dropout 0.05 "${UNTIL_CONVERGED[@]}"
       "${PLAIN_TRAINING[@]}" --warmup-updates 0 --average-patience 1 --average-after 3000)
     characters=(--arch mogrifier_lm_small "${SMALL_CHARACTER_MODEL[@]}")
-    ablation=(--arch mogrifier_lm_small --max-updates 1400 --patience 0 -- --parameter-budget 3.75M)
+    ablation=(--arch mogrifier_lm_small --max-updates 1400 --patience 0
+      -- --parameter-budget 3.75M --average-after 1100)
     methods=()
     ;;
   paper)

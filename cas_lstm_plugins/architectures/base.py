@@ -29,7 +29,6 @@ ANY_LIMIT: Settings = {
     "lr_patience": 0,
     "min_gain": 0.001,
     "patience": 3,
-    "validate_interval_updates": 10_000,  # an epoch of millions of lines is too long to wait for
     "average_after": 1,
     "average_power": 6,
     "embedding_lr_factor": 3,
@@ -78,7 +77,8 @@ class Architecture:
     earlier_presets: Mapping[int, Settings] = field(default_factory=dict)
     auto_precision: str = "tf32"  # what --precision auto is, on GPUs that have both tf32 and bf16
     validations_per_epoch: int = 0  # casctl turns this, and a cosine over `epochs`, into numbers of updates
-    decay_tokens: int = 0  # casctl makes the weight decay this over the training tokens, so that it is alike per epoch
+    suits_any_limit: bool = False  # casctl then fits the preset to the size of the data, and to fine-tuning
+    decay_tokens: int = 0  # over the training tokens, this is then the weight decay, which is so alike in any epoch
 
     def settings_for(self, given: Mapping[str, Any]) -> Settings:
         """The model options that go with those that the user gave."""

@@ -27,6 +27,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         summary="2+2 layers of 256; for a laptop and tens of thousands of pairs",
         settings={**_sizes(layers=2, embed=256, hidden=256), "embed_init": 0.2, "embed_scale": 4.0, "dropout": 0.3},
         preset={**SMALL_TRANSLATION, "lr": 0.003},
+        suits_any_limit=True,
         earlier_presets={1: {**TRANSLATION, "lr": 0.003, "warmup_updates": 400, "max_tokens": 1200}},
         epochs=40,
     ),

@@ -117,6 +117,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         by_stack=_SMALL_STACKS,
         with_bounded_stack=_LONG_LINES,
         preset={**SMALL_TRANSLATION, **_SMALL_TRAINING, "dropout": 0.2},
+        suits_any_limit=True,
         decay_tokens=20_000,
         earlier_presets={1: {**TRANSLATION, "lr": 0.003, "warmup_updates": 200, "max_tokens": 1200}},
         epochs=40,
@@ -159,6 +160,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
             "max_tokens": 1024,
             "required_batch_size_multiple": 1,
         },
+        suits_any_limit=True,
         decay_tokens=45_000,
         earlier_presets={
             1: {**_SENTENCES, **_PAPER, "sentence_avg": False, "lr": 0.005, "warmup_updates": 100, "max_tokens": 1024}

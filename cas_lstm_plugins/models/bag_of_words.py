@@ -59,6 +59,7 @@ class BagOfWords(nn.Module):
             labels: [B].
         """
         size = len(self.idf)
+        is_new = not self.idf.any()
         is_word = features % self.symbols >= SPECIALS
         cells = (rows * size + features)[is_word].unique()
         rows, features = cells // size, cells % size
@@ -67,13 +68,13 @@ class BagOfWords(nn.Module):
         self.idf.copy_(torch.where((self.idf == 0) & (counts > 0), idf, self.idf))
         lengths = torch.zeros(len(labels)).index_add_(0, rows, self.idf[features] ** 2).sqrt()
         found = _Cells(rows, features, values=self.idf[features] / lengths[rows])
-        self._fit_regression(found, labels)
+        self._fit_regression(found, labels, fits_bias=is_new)  # later rows may lack a class
         self._add_naive_bayes(found, labels, is_seen=counts > 0)
 
-    def _fit_regression(self, cells: _Cells, labels: Tensor) -> None:
+    def _fit_regression(self, cells: _Cells, labels: Tensor, fits_bias: bool) -> None:
         starts = torch.searchsorted(cells.rows, torch.arange(len(labels)))
         change = torch.zeros_like(self.weight, requires_grad=True)
-        bias = self.bias.clone().requires_grad_()
+        bias = self.bias.clone().requires_grad_(fits_bias)
         search = torch.optim.LBFGS([change, bias], max_iter=_MOST_STEPS, history_size=8, line_search_fn="strong_wolfe")
 
         def loss() -> Tensor:

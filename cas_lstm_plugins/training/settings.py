@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 _EVERY_RUN: Settings = {"num_workers": 0, "log_interval": 10, "keep_last_epochs": 5, "keep_interval_updates": 5}
 _SELECT_BY_LOSS: Settings = {"best_checkpoint_metric": "loss"}
 _MOST_DECAY = 0.5
+_LONG_EPOCH = 12_000_000  # tokens, or about 10,000 updates
 _FEWEST_UPDATES = 20  # between validations within an epoch
 _INTERVALS = {"validate_interval", "save_interval", "validate_interval_updates", "save_interval_updates"}
 
@@ -71,6 +72,23 @@ def requested_flags(config: TrainConfig, family: Family) -> Flags:
     return flags.from_settings(options) | passed_on
 
 
+def _fitted_settings(
+    architecture: Architecture, data: DataManifest, start: StartingPoint, requested: Flags
+) -> Settings:
+    """What a small preset takes from the size of its data, and from how it is used."""
+    tokens = max(data.splits["train"].tokens[-1], 1)
+    settings: dict[str, str | int | float | bool] = {}
+    if tokens > _LONG_EPOCH:  # and not at an epoch's end too, where a validation might come too soon to show a gain
+        settings.update(validating_every(10_000))
+    if requested.get("--best-checkpoint-metric") == ["bleu"]:  # it dips by chance
+        settings.update(lr_patience=1, patience=5)
+    if start.parent:  # a trained model needs its dropout at once, and must not forget what the new text lacks
+        settings["dropout_epochs"] = 0
+    elif architecture.decay_tokens:
+        settings["weight_decay"] = float(f"{min(architecture.decay_tokens / tokens, _MOST_DECAY):.2g}")
+    return settings
+
+
 def starting_flags(
     architecture: Architecture,
     family: Family,
@@ -85,9 +103,8 @@ def starting_flags(
     if start.run:  # the stored flags, not today's preset: a run keeps the settings that it began with
         return inherited | flags.normalised(start.run.flags)
     preset = architecture.preset_for(parent_config | flags.values(requested), revision)
-    if architecture.decay_tokens and revision not in architecture.earlier_presets:
-        decay = architecture.decay_tokens / max(data.splits["train"].tokens[-1], 1)
-        preset = {**preset, "weight_decay": float(f"{min(decay, _MOST_DECAY):.2g}")}
+    if architecture.suits_any_limit and revision not in architecture.earlier_presets:
+        preset = {**preset, **_fitted_settings(architecture, data, start, requested)}
     from_data = {} if start.parent else family.model_defaults(data, architecture)
     return flags.from_settings({**_EVERY_RUN, **preset}) | inherited | flags.from_settings(from_data)
 

@@ -31,7 +31,7 @@ def speed_up():
 
 
 def mend_comparisons():
-    """It gives a comparison's result the type of its operands. A mask spread from that is refused from Triton 3.9 on."""
+    """It gives a comparison's result the type of its operands. Triton 3.9 refuses a mask spread from that."""
     binary_op = interpreter.InterpreterBuilder.binary_op
 
     def typed_op(self, lhs, rhs, op):

@@ -42,10 +42,10 @@ def test_the_probabilities_are_scikit_learns(sides):
     assert_close(fitted(train, labels)(test).softmax(1), expected, rtol=0, atol=0.01)
 
 
-def test_a_second_fit_keeps_the_words_that_it_does_not_meet():
+def test_a_second_fit_keeps_the_words_and_classes_that_it_does_not_meet():
     old, new = (torch.arange(first, first + 3).view(3, 1, 1) for first in (10, 20))
-    bag = fitted(new, torch.arange(3), fitted(old, torch.arange(3)))
-    assert bag(torch.cat([old, new])).argmax(1).tolist() == [0, 1, 2] * 2
+    bag = fitted(new, torch.tensor([0, 1, 1]), fitted(old, torch.arange(3)))
+    assert bag(torch.cat([old, new])).argmax(1).tolist() == [0, 1, 2, 0, 1, 1]
 
 
 def test_after_one_update_the_small_preset_knows_its_words_and_so_does_its_export(fit, casctl, tmp_path):

@@ -133,12 +133,20 @@ def test_weight_decay_falls_as_the_corpus_grows(lm_data, tmp_path, monkeypatch):
         assert plan_training(TrainConfig(data=lm_data, arch=arch, out=tmp_path)).args.weight_decay == decay
 
 
-def test_fine_tuning_keeps_the_parents_dropout(fit, request_for, tmp_path):
+def test_fine_tuning_keeps_the_parents_dropout_and_does_not_decay_its_weights(fit, request_for, tmp_path):
     options, words = request_for("stack_transformer_lm_small", "--dropout", "0.05")
     fit(tmp_path / "parent", *words, max_updates=1, **options)
-    assert (
-        plan_training(TrainConfig(out=tmp_path / "new", init_from=tmp_path / "parent", **options)).args.dropout == 0.05
-    )
+    args = plan_training(TrainConfig(out=tmp_path / "new", init_from=tmp_path / "parent", **options)).args
+    assert (args.dropout, args.dropout_epochs, args.weight_decay) == (0.05, 0, 0)
+
+
+def test_a_long_epoch_is_validated_by_updates_alone_and_bleu_gets_more_patience(data, tmp_path, monkeypatch):
+    config = TrainConfig(data=data, arch="cas_lstm_small", out=tmp_path)
+    args = plan_training(config).args
+    assert (args.validate_interval_updates, args.validate_interval, args.lr_patience) == (0, 1, 0)
+    monkeypatch.setattr("cas_lstm_plugins.training.settings._LONG_EPOCH", 100)
+    args = plan_training(replace(config, select_by="bleu")).args
+    assert args.validate_interval_updates > 0 and args.validate_interval > args.max_epoch and args.lr_patience == 1
 
 
 def test_a_sweep_from_before_a_preset_changed_goes_on_with_the_old_one(lm_data, tmp_path, monkeypatch):

@@ -30,6 +30,8 @@ def archs(
         for stack, settings in architecture.by_stack.items():
             print(f"With --stack {stack}: {flags.as_typed(settings)}")
         print(f"\nPreset: {flags.as_typed(architecture.preset)}")
+        if architecture.suits_any_limit:
+            print("Its flags replace the values above, and some are fitted to the data. `train --dry-run` shows those.")
         if baseline := {**architecture.without_rounds, **architecture.preset_without_rounds}:
             print(f"With --mogrifier-rounds 0: {flags.as_typed(baseline)}")
         if architecture.without_vectors:
