@@ -113,6 +113,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         settings={**_rounds(5, rank=24), "hidden_size": 256, "embed_ratio": 1, **_dropouts(outer=0.25, inner=0.1)},
         preset={**_SMALL, **ANY_LIMIT, **_dropouts(outer=0.35, inner=0.1)},
         suits_any_limit=True,
+        decay_tokens=10_000,
         earlier_presets={1: {**_SMALL, "average_patience": 1, "average_after": 3000, "patience": 5}},
         epochs=40,
     ),

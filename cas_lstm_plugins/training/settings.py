@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 _EVERY_RUN: Settings = {"num_workers": 0, "log_interval": 10, "keep_last_epochs": 5, "keep_interval_updates": 5}
 _SELECT_BY_LOSS: Settings = {"best_checkpoint_metric": "loss"}
+_LEAST_DECAY = 0.02
 _MOST_DECAY = 0.5
 _LONG_EPOCH = 12_000_000  # tokens, or about 10,000 updates
 _FEWEST_UPDATES = 20  # between validations within an epoch
@@ -85,7 +86,8 @@ def _fitted_settings(
     if start.parent:  # a trained model needs its dropout at once, and must not forget what the new text lacks
         settings["dropout_epochs"] = 0
     elif architecture.decay_tokens:
-        settings["weight_decay"] = float(f"{min(architecture.decay_tokens / tokens, _MOST_DECAY):.2g}")
+        decay = min(architecture.decay_tokens / tokens, _MOST_DECAY)
+        settings["weight_decay"] = float(f"{decay:.2g}") if decay >= _LEAST_DECAY else 0.0
     return settings
 
 

@@ -128,7 +128,7 @@ def test_the_mean_weighs_each_update_by_a_rising_power(power):
 def test_weight_decay_falls_as_the_corpus_grows(lm_data, tmp_path, monkeypatch):
     arch = "stack_transformer_lm_small"
     [tokens] = read_manifest(lm_data, DataManifest).splits["train"].tokens
-    for share, decay in ((0.1, 0.1), (9, 0.5)):
+    for share, decay in ((0.01, 0), (0.1, 0.1), (9, 0.5)):
         monkeypatch.setitem(ARCHITECTURES, arch, replace(ARCHITECTURES[arch], decay_tokens=share * tokens))
         assert plan_training(TrainConfig(data=lm_data, arch=arch, out=tmp_path)).args.weight_decay == decay
 
