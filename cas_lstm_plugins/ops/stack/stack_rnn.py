@@ -52,6 +52,7 @@ from cas_lstm_plugins.ops.stack.nondeterministic.numba_backend import (
 from cas_lstm_plugins.ops.stack.superposition import numba_backend as superposition
 
 _ONE = np.float32(1)  # a plain 1 would turn float32 arithmetic into float64
+_GROUP = 4  # columns of a nondeterministic chart that have one width
 
 
 class Controller(NamedTuple):
@@ -71,12 +72,12 @@ class Stacks(NamedTuple):
     is_nondeterministic: bool
     cells: Array  # [B, the size of a chart]
     columns: Array  # [1 + n]: where each column starts in a chart
-    alpha: Array  # [B, (n + 2) S + LANES]
+    alpha: Array  # [B, (n + 2) S and room for a last group]
     moves: Array  # [B, n, S, A / S]: the actions as weights or probabilities
     scales: Array  # [B, n]
     growth: Array  # [B]
     values: Array  # [B, m, P]: the bottom vector, and then those that were pushed
-    weights: Array  # [B, n, S, P]
+    weights: Array  # [B, n, S, P]; [B, n, 0, P] in the RNS-RNN, whose reading is a row of alpha
 
 
 class Gradients(NamedTuple):
@@ -166,6 +167,16 @@ def _undo_read(weights: Array, values: Array, t: int, d_reading: Array, d_weight
 
 
 @helper
+def _undo_alpha(alpha: Array, start: int, d_reading: Array, d_alpha: Array) -> None:
+    """For a reading that is alpha from `start` on: add to d_alpha the gradient from before their total divided them."""
+    mean = 0.0
+    for s in range(len(d_reading)):
+        mean += alpha[start + s] * d_reading[s]
+    for s in range(len(d_reading)):
+        d_alpha[start + s] += d_reading[s] - mean
+
+
+@helper
 def _step_stack(stacks: Stacks, b: int, t: int, logits: Array, work: Array, layout: Layout) -> None:
     """Take step t of sequence b from its actions' logits [A], and write its weights."""
     cells, moves, weights = stacks.cells[b], stacks.moves[b, t - 1], stacks.weights[b, t - 1]
@@ -232,11 +243,11 @@ def _forward(part: int, parts: int, lstm: Controller, stacks: Stacks) -> None:
     batch, steps, size, choices = stacks.moves.shape
     actions = size * choices
     width = stacks.values.shape[1]
-    layout = work_layout(stacks.moves, steps, 0)
+    layout = work_layout(stacks.moves, steps, 0, _GROUP)
     work = new_work(layout)
     learnt_units = lstm.controls.shape[2] - actions  # none in the RNS-RNN
     for b in range(part, batch, parts):
-        fill(stacks.cells[b], 0, size * padded(size), 0.0)
+        fill(stacks.cells[b], 0, size * padded(_GROUP * size), 0.0)
         if stacks.is_nondeterministic:
             stacks.cells[b, 0] = stacks.alpha[b, 0] = stacks.alpha[b, size] = 1
         values = stacks.values[b]
@@ -246,12 +257,16 @@ def _forward(part: int, parts: int, lstm: Controller, stacks: Stacks) -> None:
             _add_product(lstm.states[b, t - 1], lstm.recurrent, gates)
             _update_cell(gates, lstm.cells[b, t - 1], lstm.cells[b, t], h)
             _add_product(h, lstm.control, controls)
-            for unit in range(width):
-                values[unit, t] = sigmoid(np.float64(controls[actions + unit])) if learnt_units else 1.0
+            for unit in range(learnt_units):
+                values[unit, t] = sigmoid(np.float64(controls[actions + unit]))
             if t == 1 and not learnt_units:
                 _move_first_pushes(controls.reshape(size, choices), 0, size, -np.inf)
             _step_stack(stacks, b, t, controls[:actions], work, layout)
-            _read(stacks.weights[b, t - 1], values, t, reading)
+            if learnt_units:
+                _read(stacks.weights[b, t - 1], values, t, reading)
+            else:
+                for s in range(size):
+                    reading[s] = stacks.alpha[b, (t + 1) * size + s]
 
 
 @kernel
@@ -259,7 +274,7 @@ def _backward(part: int, parts: int, lstm: Controller, stacks: Stacks, d: Gradie
     batch, steps, size, choices = stacks.moves.shape
     actions = size * choices
     width = stacks.values.shape[1]
-    layout = work_layout(stacks.moves, steps, 0)
+    layout = work_layout(stacks.moves, steps, 0, _GROUP)
     d_weights = np.empty(stacks.weights.shape[2:])
     scratch = Scratch(new_work(layout), new_work(layout), d_weights, np.empty((size, choices)))
     learnt_units = lstm.controls.shape[2] - actions
@@ -270,7 +285,10 @@ def _backward(part: int, parts: int, lstm: Controller, stacks: Stacks, d: Gradie
         for t in range(steps, 0, -1):
             d_gates, d_controls = d.gates[b, t - 1], d.controls[b, t - 1]
             d_reading, d_h = d.states[b, t, : size * width], d.states[b, t, size * width :]
-            _undo_read(stacks.weights[b, t - 1], values, t, d_reading, d_weights, d_values)
+            if learnt_units:
+                _undo_read(stacks.weights[b, t - 1], values, t, d_reading, d_weights, d_values)
+            else:
+                _undo_alpha(stacks.alpha[b], (t + 1) * size, d_reading, d_alpha)
             _undo_stack(stacks, b, t, ChartArrays(d_cells, stacks.columns, d_alpha), scratch, layout, d_controls)
             for unit in range(learnt_units):
                 d_controls[actions + unit] = d_values[unit, t] * values[unit, t] * (1 - values[unit, t])
@@ -315,9 +333,9 @@ def _copy(tensor: Tensor) -> Array:
     return tensor.detach().clone(memory_format=torch.contiguous_format).numpy()
 
 
-def _new_stacks(batch: int, steps: int, action_shape: torch.Size, bottom: Tensor) -> Stacks:
+def _new_stacks(batch: int, steps: int, action_shape: torch.Size, bottom: Tensor, has_vectors: bool) -> Stacks:
     size = action_shape[:-1].numel()
-    elements = np.arange(1, steps + 2)
+    elements = (np.arange(steps + 1) | (_GROUP - 1)) + 1  # that each column has room for
     column_sizes = size * ((elements * size + LANES - 1) & -LANES)
     places = (steps + LANES) & -LANES
     values = np.zeros((batch, len(bottom), places))
@@ -326,12 +344,12 @@ def _new_stacks(batch: int, steps: int, action_shape: torch.Size, bottom: Tensor
         is_nondeterministic=len(action_shape) > 1,
         cells=aligned_buffer(batch, int(column_sizes.sum())),
         columns=column_sizes.cumsum() - column_sizes,
-        alpha=np.zeros((batch, (steps + 2) * size + LANES)),
+        alpha=np.zeros((batch, (steps + 1 + _GROUP) * size + LANES)),
         moves=aligned_buffer(batch, steps, size, action_shape[-1]),
         scales=np.ones((batch, steps)),
         growth=np.zeros(batch),
         values=values,
-        weights=aligned_buffer(batch, steps, size, places),
+        weights=aligned_buffer(batch, steps, size if has_vectors else 0, places),
     )
 
 
@@ -398,7 +416,8 @@ def scan(
         None if the stack may have lost a run to underflow. The caller must then take the steps one at a time.
     """
     batch, steps, _ = gate_inputs.shape
-    stacks = _new_stacks(batch, steps, action_shape, weights.bottom)
+    has_vectors = weights.control.size(1) > action_shape.numel()
+    stacks = _new_stacks(batch, steps, action_shape, weights.bottom, has_vectors)
     states, last_cell, controls = _Scan.apply(stacks, gate_inputs, control_inputs, *weights)
     if stacks.is_nondeterministic:
         # A wrong reading would spoil the later actions, but the first step that loses a run still has the right ones.

@@ -29,6 +29,7 @@ class Layout(NamedTuple):
     stride: int  # between rows of `work`
     block: int  # between blocks of `work`
     pitch: int  # between rows of the chart, or 0 if they have no gaps
+    group: int  # a power of two: so many columns lie one after another with one width, and can be taken as one
 
 
 class ChartArrays(NamedTuple):
@@ -65,14 +66,14 @@ class _Factors(NamedTuple):
 
 
 @helper
-def work_layout(moves: Array, older: int, pitch: int) -> Layout:
+def work_layout(moves: Array, older: int, pitch: int, group: int = 1) -> Layout:
     """For moves [B, k, S, 2S + Q], and steps with up to this many elements that are older than their own."""
     size = moves.shape[2]
     states = moves.shape[3] - 2 * size
-    # _Rows have room for a vector past their end, and are never whole pages apart, where they would evict each other.
-    stride = padded((older + 1) * size) + LANES + 8
-    block = (states + 2) // 3 * 3 * stride  # states are taken three at a time
-    return Layout(states=states, symbols=size // states, stride=stride, block=block, pitch=pitch)
+    # Rows have room for a vector past their end, and are never whole pages apart, where they would evict each other.
+    stride = padded((older + group) * size) + LANES + 8
+    block = (states + 2) * stride  # states are taken up to three at a time
+    return Layout(states=states, symbols=size // states, stride=stride, block=block, pitch=pitch, group=group)
 
 
 @helper
@@ -85,7 +86,8 @@ def new_work(layout: Layout) -> Array:
 def _rows(columns: Array, k: int, layout: Layout) -> _Rows:
     """All the rows of column k."""
     size = layout.states * layout.symbols
-    width = padded((k + 1) * size)
+    last_of_group = k | (layout.group - 1)
+    width = padded((last_of_group + 1) * size)
     return _Rows(start=columns[k], distance=layout.pitch if layout.pitch else width, height=size, width=width)
 
 
@@ -95,19 +97,23 @@ def _add_rows(cells: Array, rows: _Rows, work: Array, target: int, factors: _Fac
     source, distance, count, width = rows
     first, step = factors
     stride = layout.stride
-    for r in range(0, layout.states, 3):
+    in_threes = layout.states % 2 == 1  # else in pairs; the compiler makes a loop for each case
+    for r in range(0, layout.states, 3 if in_threes else 2):
         for at in range(0, width, LANES):
             out = target + r * stride + at
-            a, b, c = load(work, out), load(work, out + stride), load(work, out + 2 * stride)
+            a, b = load(work, out), load(work, out + stride)
+            c = load(work, out + 2 * stride) if in_threes else a
             for n in range(count):
                 row = load(cells, source + n * distance + at)
                 factor = first + n * step + r * stride
                 a = fma(row, spread(work[numba.uintp(factor)]), a)
                 b = fma(row, spread(work[numba.uintp(factor + stride)]), b)
-                c = fma(row, spread(work[numba.uintp(factor + 2 * stride)]), c)
+                if in_threes:
+                    c = fma(row, spread(work[numba.uintp(factor + 2 * stride)]), c)
             store(work, out, a)
             store(work, out + stride, b)
-            store(work, out + 2 * stride, c)
+            if in_threes:
+                store(work, out + 2 * stride, c)
 
 
 @_inlined
@@ -129,7 +135,8 @@ def _pull_back(
     source, distance, count, width = rows
     first, step = factors
     stride = layout.stride
-    for r in range(0, layout.states, 3):
+    in_threes = layout.states % 2 == 1
+    for r in range(0, layout.states, 3 if in_threes else 2):
         out = target + r * stride
         for n in range(count):
             start = source + n * distance
@@ -140,10 +147,15 @@ def _pull_back(
             d_a = d_b = d_c = spread(0.0)
             for at in range(0, width, LANES):
                 row, d_row = load(cells, start + at), load(d_cells, d_start + at)
-                x, y, z = load(d_work, out + at), load(d_work, out + stride + at), load(d_work, out + 2 * stride + at)
-                d_a, d_b, d_c = fma(row, x, d_a), fma(row, y, d_b), fma(row, z, d_c)
-                store(d_cells, d_start + at, fma(a, x, fma(b, y, fma(c, z, d_row))))
-            d_work[i], d_work[j], d_work[k] = total(d_a), total(d_b), total(d_c)
+                x, y = load(d_work, out + at), load(d_work, out + stride + at)
+                d_a, d_b = fma(row, x, d_a), fma(row, y, d_b)
+                if in_threes:
+                    z = load(d_work, out + 2 * stride + at)
+                    d_c, d_row = fma(row, z, d_c), fma(c, z, d_row)
+                store(d_cells, d_start + at, fma(a, x, fma(b, y, d_row)))
+            d_work[i], d_work[j] = total(d_a), total(d_b)
+            if in_threes:
+                d_work[k] = total(d_c)
 
 
 @_inlined
@@ -169,7 +181,7 @@ def _move_factors(y: int, layout: Layout) -> _Factors:
 @helper
 def _begin_step(cells: Array, last: _Rows, moves: Array, work: Array, layout: Layout, floor: float) -> None:
     """Lay out the moves, and fill block G."""
-    states, symbols, stride, block, _ = layout
+    states, symbols, stride, block, _, _ = layout
     for y in range(symbols + 1):
         for r in range(states):
             for s in range(len(moves)):
@@ -180,11 +192,12 @@ def _begin_step(cells: Array, last: _Rows, moves: Array, work: Array, layout: La
 
 
 @_inlined
-def _uncovered(columns: Array, k: int, y: int, layout: Layout) -> tuple[_Rows, _Factors]:
-    """The rows of column k that end in symbol y, and the weights of pushing on them what this step pops."""
-    states, symbols, _, block, _ = layout
+def _uncovered(columns: Array, k: int, t: int, y: int, layout: Layout) -> tuple[_Rows, _Factors]:
+    """The rows of column k's group that end in symbol y, and the weights of pushing on them what step t pops."""
+    states, symbols, _, block, _, group = layout
     start, distance, size, width = _rows(columns, k, layout)
-    ending_in_y = _Rows(start=start + y * distance, distance=symbols * distance, height=states, width=width)
+    height = states * min(group, t - 1 - k)
+    ending_in_y = _Rows(start=start + y * distance, distance=symbols * distance, height=height, width=width)
     popped = symbols * block  # block G, which has the last column after a pop
     pushed_on_k = (k + 1) * size  # where the cells of element k + 1 start in its rows
     return ending_in_y, _Factors(first=popped + pushed_on_k + y, step=symbols)
@@ -192,9 +205,12 @@ def _uncovered(columns: Array, k: int, y: int, layout: Layout) -> tuple[_Rows, _
 
 @helper
 def take_step(chart: ChartArrays, t: int, moves: Array, work: Array, layout: Layout, top: Array, floor: float) -> float:
-    """Write column t and the next alpha. Returns the step's scale, and leaves its unscaled weights in top [S, j]."""
+    """Write column t and the next alpha. Returns the step's scale, and leaves its unscaled weights in top [S, j].
+
+    A caller that needs only their sums over j, which are that alpha, gives a `top` with no rows.
+    """
     cells, columns, alpha = chart
-    states, symbols, stride, block, _ = layout
+    states, symbols, stride, block, _, group = layout
     new, distance, size, width = _rows(columns, t, layout)
     last = _rows(columns, t - 1, layout)
     _begin_step(cells, last, moves, work, layout, floor)
@@ -202,25 +218,30 @@ def take_step(chart: ChartArrays, t: int, moves: Array, work: Array, layout: Lay
         for r in range(states):
             fill(work, y * block + r * stride, width, floor)
         _add_rows(cells, last, work, y * block, _move_factors(y, layout), layout)
-    for k in range(t - 1):
+    for k in range(0, t - 1, group):
         for y in range(symbols):
-            rows, factors = _uncovered(columns, k, y, layout)
+            rows, factors = _uncovered(columns, k, t, y, layout)
             _add_rows(cells, rows, work, y * block, factors, layout)
 
     scale = 0.0
     for s in range(size):
         start = s % symbols * block + s // symbols * stride
-        ending = floor
         for source in range(size):
             work[start + t * size + source] = moves[source, s]
-        for at in range((t + 1) * size, width):
-            work[start + at] = 0
-        for j in range(t + 1):
-            weight = 0.0
-            for at in range(j * size, (j + 1) * size):
-                weight += alpha[numba.uintp(at)] * work[numba.uintp(start + at)]
-            top[s, j] = weight
-            ending += weight
+        fill(work, start + (t + 1) * size, width - (t + 1) * size, 0.0)
+        ending = floor
+        if len(top):
+            for j in range(t + 1):
+                weight = 0.0
+                for at in range(j * size, (j + 1) * size):
+                    weight += alpha[numba.uintp(at)] * work[numba.uintp(start + at)]
+                top[s, j] = weight
+                ending += weight
+        else:
+            sums = spread(0.0)
+            for at in range(0, width, LANES):
+                sums = fma(load(alpha, at), load(work, start + at), sums)
+            ending += total(sums)
         alpha[(t + 1) * size + s] = ending
         scale += ending
     for s in range(size):
@@ -255,37 +276,44 @@ def undo_step(
     scratch: Scratch,
     layout: Layout,
 ) -> None:
-    """From the gradient of the scaled weights in d_top [S, j], add to the adjoint and fill d_moves."""
+    """From the gradient of the scaled weights in d_top [S, j], add to the adjoint and fill d_moves.
+
+    A d_top with no rows counts as zeros.
+    """
     cells, columns, alpha = chart
     d_cells, d_columns, d_alpha = adjoint
     work, d_work, d_top, d_moves = scratch
-    states, symbols, stride, block, _ = layout
+    states, symbols, stride, block, _, group = layout
     new, distance, size, width = _rows(columns, t, layout)
     last = _rows(columns, t - 1, layout)
+    used = (t + 1) * size
     _begin_step(cells, last, moves, work, layout, 0.0)
     for s in range(size):
         start = s % symbols * block + s // symbols * stride
         row = new + s * distance
         d_row = d_columns[t] + s * distance
-        for j in range(t + 1):  # spread out first, so that the rest can go a vector at a time
-            d_weight = d_top[s, j] + d_alpha[(t + 1) * size + s]
-            for at in range(0, size, LANES):
-                store(d_work, start + j * size + at, spread(d_weight))
-        fill(d_work, start + (t + 1) * size, LANES, 0.0)
+        if len(d_top):
+            for j in range(t + 1):  # spread out first, so that the rest can go a vector at a time
+                fill(d_work, start + j * size, size, d_top[s, j] + d_alpha[used + s])
+        else:
+            fill(d_work, start, used, d_alpha[used + s])
+        fill(d_work, start + used, width - used, 0.0)
         for at in range(0, width, LANES):
             d_weights = load(d_work, start + at)
             store(d_alpha, at, fma(load(cells, row + at), d_weights, load(d_alpha, at)))
             d_cell = fma(load(alpha, at), d_weights, load(d_cells, d_row + at))
             store(d_work, start + at, fma(d_cell, spread(1 / scale), spread(0.0)))
-        fill(d_work, start + (t + 1) * size, LANES, 0.0)  # what gathers in the padding could grow to infinity
+        fill(d_work, start + used, width - used, 0.0)  # what gathers in the padding could grow to infinity
         for source in range(size):
             d_moves[source, s] = d_work[start + t * size + source]
 
     for r in range(states):
         fill(d_work, symbols * block + r * stride, last.width, 0.0)
-    for k in range(t - 1):
+    groups = (t + group - 2) // group
+    for n in range(groups):
+        k = group * (n if t % 2 else groups - 1 - n)  # to and fro, to start with what is still in the cache
         for y in range(symbols):
-            rows, factors = _uncovered(columns, k, y, layout)
+            rows, factors = _uncovered(columns, k, t, y, layout)
             _pull_back(cells, d_cells, rows, d_columns[k] - columns[k], work, d_work, y * block, factors, layout)
     d_shift = d_columns[t - 1] - columns[t - 1]
     for y in range(symbols + 1):
