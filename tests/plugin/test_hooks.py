@@ -5,8 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from fairseq import checkpoint_utils
+from fairseq import checkpoint_utils, utils
 from fairseq.data.iterators import EpochBatchIterator
+from fairseq.trainer import Trainer
+from omegaconf import MissingMandatoryValue, OmegaConf
 
 from cas_lstm_plugins.plugin import stopping
 from cas_lstm_plugins.plugin.patches import hooks
@@ -28,6 +30,28 @@ def test_loader_workers_outlast_a_signal_from_outside_but_obey_their_parent(name
     worker.terminate()
     worker.join(60)
     assert worker.exitcode == 0
+
+
+def test_an_update_on_the_cpu_has_the_seed_that_fairseq_gives_it():
+    hooks.install()
+    cfg = SimpleNamespace(common=SimpleNamespace(seed=3))
+    Trainer._set_seed(SimpleNamespace(device=torch.device("cpu"), cfg=cfg, get_num_updates=lambda: 4))
+    drawn = torch.rand(3)
+    utils.set_torch_seed(7)
+    assert torch.equal(drawn, torch.rand(3))
+
+
+def test_settings_are_read_as_omegaconf_resolves_them():
+    hooks.install()
+    part = {"count": 2, "rate": 0.5, "on": False, "none": None, "name": "x", "list": [1], "link": "${part.count}"}
+    cfg = OmegaConf.create({"part": part | {"missing": "???"}, "alias": "${part}"})
+    cfg.part.count = 3
+    for section in (cfg.part, cfg.alias):
+        assert [getattr(section, name) for name in part] == [3, 0.5, False, None, "x", [1], 3]
+    with pytest.raises(MissingMandatoryValue):
+        _ = cfg.part.missing
+    OmegaConf.set_struct(cfg, True)
+    assert not hasattr(cfg.part, "other")
 
 
 def test_outside_fairseqs_training_script_no_stop_rule_is_obeyed():

@@ -21,6 +21,7 @@ from fairseq import checkpoint_utils
 from fairseq.data.iterators import EpochBatchIterator
 from fairseq.optim.fp16_optimizer import _FP16OptimizerMixin
 from fairseq.trainer import Trainer
+from omegaconf import DictConfig
 
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.plugin.patches.patching import replace, replaced, require
@@ -168,11 +169,43 @@ def copy_master_weights_in_bulk() -> None:
     replace(_FP16OptimizerMixin, "_sync_fp32_params_to_fp16", copy_weights)
 
 
+def seed_only_the_cpu() -> None:
+    """Each update is seeded. For every kind of GPU that has not started, torch then formats a traceback."""
+    stock = require(Trainer, "_set_seed")
+
+    def set_seed(self: Any) -> None:
+        if self.device.type == "cpu":
+            torch.default_generator.manual_seed(self.cfg.common.seed + self.get_num_updates())
+        else:
+            stock(self)
+
+    replace(Trainer, "_set_seed", set_seed)
+
+
+def read_settings_directly() -> None:
+    """An update reads some seventy settings, and OmegaConf makes twenty calls for each. Only text needs resolving."""
+    stock = require(DictConfig, "__getattr__")
+
+    def get_setting(self: Any, name: str) -> Any:
+        content = vars(self).get("_content")
+        node = content.get(name) if isinstance(content, dict) else None
+        value = None if node is None else node._value()
+        if type(value) in (bool, int, float):
+            return value
+        if type(node) is DictConfig and isinstance(value, dict):
+            return node
+        return stock(self, name)
+
+    replace(DictConfig, "__getattr__", get_setting)
+
+
 @functools.cache
 def install() -> None:
     """Put the hooks into fairseq's trainer and data loaders, once."""
     shield_workers_from_signals()
     copy_master_weights_in_bulk()
+    seed_only_the_cpu()
+    read_settings_directly()
     compare_settings_of_ranks()
     label_batches()
     prepare_saves_on_all_ranks()
