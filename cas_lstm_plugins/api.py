@@ -369,7 +369,7 @@ def train(
     if outcome.trained and outcome.saved:
         warn_about_best(plan)
     if not outcome.trained:
-        display.note(f"Nothing to do: the run has reached {outcome.limit}. Raise that to train further.")
+        display.note(f"Nothing to do: the run has reached {outcome.limit}. Change that to train further.")
     elif outcome.signal:
         display.note("Interrupted. Run the same command to resume.")
         raise TrainingInterrupted(_trained(plan, outcome), outcome.signal)

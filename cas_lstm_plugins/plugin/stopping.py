@@ -1,4 +1,4 @@
-"""When a run ends: its patience, its time limit and signals.
+"""When a run ends: its patience, its goal, its time limit and signals.
 
 fairseq forgets its patience on resume, spends some on a run's closing validation, cannot be asked to stop, and starts
 its last validation only when its time is up. All of that is decided in `validate_and_save`, which its training script
@@ -75,10 +75,11 @@ class Clock:
 
 @dataclass
 class StopRule:
-    """What decides that a run ends: its patience, its clock and signals. It is asked after each update."""
+    """What decides that a run ends: its patience, its goal, its clock and signals. It is asked after each update."""
 
     best: float | None = None  # the last score that counted as a gain
     validations_since_best: int = 0
+    above_bound: float = math.inf  # nats from a grammar's lower bound at the last validation, if the run has that goal
     clock: Clock = field(default_factory=Clock)
     interrupted: bool = False
     hours_used_up: float = 0.0  # the time limit, if that is what ends the run
@@ -177,7 +178,9 @@ def _should_stop_early(trainer: Any, scheduled: bool, cfg: Any, score: float | N
     if score is not None and hasattr(trainer.lr_scheduler, "validated"):
         trainer.lr_scheduler.validated(score, min_gain)
         trainer.lr_step_update()
-    return trainer.task.stop_rule.out_of_patience(score, cfg.checkpoint, min_gain)
+    rule = trainer.task.stop_rule
+    is_close_enough = rule.above_bound <= getattr(trainer.task.cfg, "stop_within", 0)
+    return rule.out_of_patience(score, cfg.checkpoint, min_gain) or is_close_enough
 
 
 def _is_worth_saving(cfg: Any, score: float) -> bool:

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import math
 import shlex
 from dataclasses import dataclass, field
 
@@ -55,6 +56,9 @@ class Plan:
 
     def limit_reached(self, checkpoint: run_folder.CheckpointInfo) -> str | None:
         """The option that ends training at this checkpoint, if one does."""
+        goal = getattr(self.args, "stop_within", 0)
+        if goal and checkpoint.task_state.get("above_bound", math.inf) <= goal:
+            return f"--stop-within {goal:g}"
         minutes = max(checkpoint.minutes, checkpoint.task_state.get("hours_used_up", 0) * 60)
         progress = {
             "--patience": (checkpoint.task_state.get("validations_since_best", 0), self.args.patience),

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import math
+import re
 
 import pytest
 
@@ -59,6 +60,27 @@ def test_a_context_free_task_from_sampling_to_the_difference(casctl, tmp_path):
     assert "Cross-entropy difference" in casctl("evaluate", run, "--split", "valid").out
     assert "line 2" in casctl("evaluate", run, "--input", "-", stdin=b"0#0\n0#1\n", status=1).err
     assert "'2'" in casctl("score", run, stdin=b"012\n", status=1).err
+
+
+def test_a_run_stops_at_the_first_validation_that_is_close_enough_to_the_bound(casctl, tmp_path):
+    sizes = ["--train-size", 100, "--valid-size", 20, "--test-size", 1, "--lengths", 3, 7, "--test-lengths", 3, 7]
+    data, run = tmp_path / "data", tmp_path / "run"
+    casctl("preprocess", "cfl", "marked-reversal", *sizes, "--out", data)
+    train = ["train", data, "--arch", "stack_rnn_lm_rns", "--out", run, "--", "--stack", "none", "--lr", 0.05]
+
+    def logged():
+        log = (run / "train.log").read_text(encoding="utf-8")
+        return [float(nats) for nats in re.findall(r"cross-entropy difference: (\S+) nats", log)]
+
+    assert "Stopped by --stop-within 0.3." in casctl(*train, "--stop-within", 0.3).err
+    *earlier, last = logged()
+    assert min(earlier) > 0.3 >= last
+    figures = json.loads(casctl("evaluate", run, "--split", "valid", "--json").out)
+    assert figures["cross_entropy_difference"] == pytest.approx(last, abs=1e-4)
+
+    assert "Nothing to do" in casctl(*train).err
+    casctl(*train, "--stop-within", last - 0.01)
+    assert logged()[-1] <= last - 0.01
 
 
 def test_a_grammar_file_travels_with_its_model(casctl, tmp_path):

@@ -94,6 +94,8 @@ def test_the_length_limit_is_kept_and_can_be_raised(lm_run, caplog):
         (["--task", "language_modeling"], "with the task cas_sentence_lm"),
         (["--lr-shrink", "0"], "--lr-shrink is 0"),
         (["--min-gain", "5"], "--min-gain is 5"),
+        (["--stop-within", "-1"], "--stop-within is -1"),
+        (["--stop-within", "0.05"], "preprocess cfl"),
         (["--best-checkpoint-metric", "nll_loss"], "reports no"),
         (["--criterion", "label_smoothed_cross_entropy"], "Label smoothing"),
         (["--stack-layers", "7"], "layers 1 to 2"),

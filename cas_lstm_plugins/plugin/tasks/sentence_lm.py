@@ -1,19 +1,31 @@
 """The fairseq task `cas_sentence_lm`: language modelling with each line as a sequence of its own."""
 
+import functools
+import logging
+import math
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from fairseq.tasks import register_task
 from fairseq.tasks.language_modeling import SAMPLE_BREAK_MODE_CHOICES, LanguageModelingConfig, LanguageModelingTask
+from omegaconf import II
 
 from cas_lstm_plugins.architectures.base import flag_name
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.plugin.tasks.averaging import AveragingConfig, AveragingTask
+from cas_lstm_plugins.storage.manifest import DataManifest, read_manifest
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
 class SentenceLMConfig(AveragingConfig, LanguageModelingConfig):
     sample_break_mode: SAMPLE_BREAK_MODE_CHOICES = field(default="eos", metadata={"help": "always eos in this task"})
+    stop_within: float = field(
+        default=0.0, metadata={"help": "stop once validation is this many nats from a grammar's lower bound; 0 never"}
+    )
+    valid_subset: str = II("dataset.valid_subset")
 
 
 _FIXED = {
@@ -28,11 +40,20 @@ _FIXED = {
 }
 
 
+def _grammar_of(data: str) -> Any:
+    """The manifest's entry for a context-free task, or None."""
+    return read_manifest(Path(data), DataManifest).details.get("cfl")
+
+
 def check_task(config: Any) -> None:
     for reason, options in _FIXED.items():
         for option in options:
             if str(getattr(config, option)) != str(getattr(SentenceLMConfig, option)):
                 raise UserError(f"{reason}. Leave out {flag_name(option)}.")
+    if not 0 <= config.stop_within < math.inf:
+        raise UserError(f"--stop-within is {config.stop_within}; it must be at least 0.")
+    if config.stop_within and (config.valid_subset != "valid" or not _grammar_of(config.data)):
+        raise UserError("--stop-within needs the split 'valid' of data from `casctl preprocess cfl`. Leave it out.")
 
 
 def check_criterion(config: Any) -> None:
@@ -53,3 +74,22 @@ class SentenceLMTask(AveragingTask, LanguageModelingTask):
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
         check_criterion(cfg)
         return super().build_criterion(cfg, *args, **kwargs)
+
+    @functools.cached_property
+    def _lower_bound(self) -> float:
+        from cas_lstm_plugins.corpora.grammars.lower_bound import LowerBound
+
+        cfl = _grammar_of(self.cfg.data)
+        path = Path(self.cfg.data, "text", "valid.txt")
+        strings = path.read_text(encoding="utf-8").removesuffix("\n").split("\n")
+        span = cfl["lengths"]["valid"]
+        return LowerBound(
+            strings, grammar=cfl["grammar"], rules=cfl.get("rules"), span=span, source=str(path)
+        ).cross_entropy
+
+    def post_validate(self, model: Any, stats: Any, meters: Any) -> None:
+        """fairseq calls this after each validation. Its criteria log `nll_loss` only if `loss` is not per token."""
+        if self.cfg.stop_within:
+            bits = meters.get("nll_loss", meters["loss"]).avg
+            self.stop_rule.above_bound = float(bits) * math.log(2) - self._lower_bound
+            logger.info("cross-entropy difference: %.4f nats", self.stop_rule.above_bound)

@@ -234,6 +234,7 @@ class TrainingTask(FairseqTask):
         return {
             "best": self.stop_rule.best,
             "validations_since_best": self.stop_rule.validations_since_best,
+            "above_bound": self.stop_rule.above_bound,
             "closing_seconds": self.stop_rule.clock.closing,
             "interrupted": self.stop_rule.interrupted,
             "hours_used_up": self.stop_rule.hours_used_up,
