@@ -118,7 +118,6 @@ def _check_ranges(args: argparse.Namespace) -> None:
     from cas_lstm_plugins.plugin.criterions import check_penalty, check_samples
     from cas_lstm_plugins.plugin.optim.adam import check_factor
     from cas_lstm_plugins.plugin.optim.plateau import check_schedule
-    from cas_lstm_plugins.plugin.tasks.averaging import check_averaging
     from cas_lstm_plugins.plugin.tasks.training import check_training
 
     positive = [*_POSITIVE, "warmup_updates"] if args.lr_scheduler == "inverse_sqrt" else _POSITIVE
@@ -134,7 +133,6 @@ def _check_ranges(args: argparse.Namespace) -> None:
         check_schedule(args)
     checks_by_option = {
         "min_gain": check_training,
-        "average_after": check_averaging,
         "l2_penalty": check_penalty,
         "softmax_samples": check_samples,
         "embedding_lr_factor": check_factor,

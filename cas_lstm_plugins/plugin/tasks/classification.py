@@ -16,8 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from cas_lstm_plugins.errors import UserError, unknown_choice
 from cas_lstm_plugins.models.bag_of_words import BagOfWords
-from cas_lstm_plugins.plugin.tasks.averaging import AveragingConfig, AveragingTask
-from cas_lstm_plugins.plugin.tasks.training import OneDictionaryTask
+from cas_lstm_plugins.plugin.tasks.training import OneDictionaryTask, TrainingConfig, TrainingTask
 from cas_lstm_plugins.storage.manifest import DataManifest, read_manifest
 from cas_lstm_plugins.text.labelled import stored
 from cas_lstm_plugins.text.vocabularies.subwords import PAD
@@ -29,7 +28,7 @@ _MOST_PADDED_TOKENS = 32_768  # in a batch that a GPU replays, since there paddi
 
 
 @dataclass
-class ClassificationConfig(AveragingConfig):
+class ClassificationConfig(TrainingConfig):
     data: Optional[str] = field(default=None, metadata={"help": "the data folder"})  # noqa: UP045
     train_length: int = field(default=0, metadata={"help": "cut training sentences to this many tokens; 0 never"})
     train_subset: str = II("dataset.train_subset")
@@ -96,7 +95,7 @@ class _Examples(FairseqDataset):
 
 
 @register_task("cas_classification", dataclass=ClassificationConfig)
-class ClassificationTask(AveragingTask, OneDictionaryTask):
+class ClassificationTask(TrainingTask, OneDictionaryTask):
     def __init__(self, cfg: ClassificationConfig, **kwargs: Any) -> None:
         self._folder = Path(str(cfg.data))
         self._manifest = read_manifest(self._folder, DataManifest)

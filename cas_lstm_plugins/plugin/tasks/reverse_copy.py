@@ -10,12 +10,11 @@ from fairseq.tasks import register_task
 from torch import Tensor
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.plugin.tasks.averaging import AveragingConfig, AveragingTask
-from cas_lstm_plugins.plugin.tasks.training import OneDictionaryTask
+from cas_lstm_plugins.plugin.tasks.training import OneDictionaryTask, TrainingConfig, TrainingTask
 
 
 @dataclass
-class ReverseCopyConfig(AveragingConfig):
+class ReverseCopyConfig(TrainingConfig):
     data: Optional[str] = field(default=None, metadata={"help": "the data folder"})  # noqa: UP045
 
 
@@ -26,7 +25,7 @@ class _Reversed(BaseWrapperDataset):
 
 
 @register_task("cas_reverse_copy", dataclass=ReverseCopyConfig)
-class ReverseCopyTask(AveragingTask, OneDictionaryTask):
+class ReverseCopyTask(TrainingTask, OneDictionaryTask):
     """Each line is a source. The end-of-sentence marks its end, and ends the target."""
 
     def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:

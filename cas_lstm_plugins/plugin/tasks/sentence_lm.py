@@ -13,14 +13,14 @@ from omegaconf import II
 
 from cas_lstm_plugins.architectures.base import flag_name
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.plugin.tasks.averaging import AveragingConfig, AveragingTask
+from cas_lstm_plugins.plugin.tasks.training import TrainingConfig, TrainingTask
 from cas_lstm_plugins.storage.manifest import DataManifest, read_manifest
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass
-class SentenceLMConfig(AveragingConfig, LanguageModelingConfig):
+class SentenceLMConfig(TrainingConfig, LanguageModelingConfig):
     sample_break_mode: SAMPLE_BREAK_MODE_CHOICES = field(default="eos", metadata={"help": "always eos in this task"})
     stop_within: float = field(
         default=0.0, metadata={"help": "stop once validation is this many nats from a grammar's lower bound; 0 never"}
@@ -63,7 +63,7 @@ def check_criterion(config: Any) -> None:
 
 
 @register_task("cas_sentence_lm", dataclass=SentenceLMConfig)
-class SentenceLMTask(AveragingTask, LanguageModelingTask):
+class SentenceLMTask(TrainingTask, LanguageModelingTask):
     """fairseq's `language_modeling` with `--sample-break-mode eos`, and `TrainingTask`'s additions."""
 
     def __init__(self, cfg: Any, *args: Any, **kwargs: Any) -> None:

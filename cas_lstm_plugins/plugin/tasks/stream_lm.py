@@ -19,8 +19,13 @@ from torch import Tensor
 from cas_lstm_plugins.corpora.streams import Streams, read_tokens
 from cas_lstm_plugins.errors import UserError
 from cas_lstm_plugins.models.streaming import Memory, best_temperature, carries_state
-from cas_lstm_plugins.plugin.tasks.averaging import AveragingConfig, AveragingTask
-from cas_lstm_plugins.plugin.tasks.training import OneDictionaryTask, ShardedBatchIterator, is_for_training
+from cas_lstm_plugins.plugin.tasks.training import (
+    OneDictionaryTask,
+    ShardedBatchIterator,
+    TrainingConfig,
+    TrainingTask,
+    is_for_training,
+)
 from cas_lstm_plugins.text.vocabularies.subwords import PAD
 
 logger = logging.getLogger(__name__)
@@ -130,7 +135,7 @@ class CarriedStates:
 
 # ruff: noqa: UP045 (fairseq cannot read `str | None`)
 @dataclass
-class StreamLMConfig(AveragingConfig):
+class StreamLMConfig(TrainingConfig):
     data: Optional[str] = field(default=None, metadata={"help": "the data folder"})
     tokens_per_sample: int = field(default=70, metadata={"help": "the window: how far gradients reach back"})
     state_reset: float = field(default=0.01, metadata={"help": "the chance that a stream starts a window afresh"})
@@ -156,7 +161,7 @@ def check_batch(max_tokens: int | None) -> None:
 
 
 @register_task("cas_stream_lm", dataclass=StreamLMConfig)
-class StreamLMTask(AveragingTask, OneDictionaryTask):
+class StreamLMTask(TrainingTask, OneDictionaryTask):
     """Training reads as many streams as an update has rows. Validation scores every token once."""
 
     def __init__(self, cfg: StreamLMConfig, **kwargs: Any) -> None:

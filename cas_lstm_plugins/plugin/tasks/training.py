@@ -24,6 +24,7 @@ from cas_lstm_plugins.plugin.criterions import symbol_counts
 from cas_lstm_plugins.plugin.patches import hooks
 from cas_lstm_plugins.plugin.replay import ReplayedCriterion, preserved_buffers
 from cas_lstm_plugins.plugin.stopping import Clock, StopRule, take_over_stopping
+from cas_lstm_plugins.plugin.tasks.averaging import WeightAverage
 from cas_lstm_plugins.processes import keep_freed_memory
 from cas_lstm_plugins.text.vocabularies.subwords import fingerprint, tags_among
 
@@ -92,6 +93,13 @@ class TrainingConfig(FairseqDataclass):
     output_init: _OUTPUT_INITS = field(  # type: ignore[valid-type]
         default="plain", metadata={"help": "unigram starts a new model's guesses from the symbols' frequencies"}
     )
+    average_patience: int = field(
+        default=0, metadata={"help": "start averaging the weights after this many validations with no gain; 0 never"}
+    )
+    average_after: int = field(default=0, metadata={"help": "or else after this many updates; 0 never"})
+    average_power: float = field(
+        default=0.0, metadata={"help": "the mean weighs its t-th weights by t to this power; 0 weighs all alike"}
+    )
     update_freq: list[int] = II("optimization.update_freq")  # noqa: RUF009 (gives a string)
 
 
@@ -100,6 +108,8 @@ def check_training(config: Any) -> None:
         raise UserError(f"--dropout-epochs is {config.dropout_epochs}; it must be at least 0.")
     if not 0 <= config.min_gain < 1:
         raise UserError(f"--min-gain is {config.min_gain}; it must be at least 0 and below 1. For 0.5%, give 0.005.")
+    if min(config.average_patience, config.average_after) < 0 or not 0 <= config.average_power < math.inf:
+        raise UserError("--average-patience, --average-after and --average-power must be at least 0.")
 
 
 def is_for_training(options: dict[str, Any]) -> bool:
@@ -126,7 +136,7 @@ def _start_from_unigrams(model: Any, dictionary: Any) -> None:
 
 
 class TrainingTask(FairseqTask):
-    """Adds exact resuming, the same updates on any number of ranks, a stop rule and replayed updates to a task.
+    """Adds exact resuming, the same updates on any number of ranks, a stop rule, averaging and replayed updates.
 
     It goes first among the task's bases, with `TrainingConfig` among those of the task's config.
     """
@@ -137,6 +147,7 @@ class TrainingTask(FairseqTask):
         super().__init__(*args, **kwargs)
         hooks.install()
         self.stop_rule = StopRule()
+        self._average = WeightAverage()
         self._began = False
         self._full_rates: dict[tuple[nn.Module, str], float] = {}
         self._replayed: ReplayedCriterion | None = None
@@ -178,6 +189,7 @@ class TrainingTask(FairseqTask):
         if torch.distributed.is_initialized():
             for buffer in model.buffers():
                 torch.distributed.broadcast(buffer, 0)  # batch norm's statistics: validate what rank 0 will save
+        self._average.swap_in(model.parameters())
         if guard.counts:
             logger.info(
                 "stack range since the start: %d sequences, %d checked twice, %d redone in log space",
@@ -208,6 +220,7 @@ class TrainingTask(FairseqTask):
     def train_step(
         self, sample: Any, model: Any, criterion: Any, optimizer: Any, update_num: int, ignore_grad: bool = False
     ) -> Any:
+        self._average.swap_out(model.parameters())
         if sample.get("seed") is not None:
             torch.manual_seed(sample["seed"])
         if self._replayed is None or not self._replayed.serves(model, criterion, optimizer):
@@ -226,8 +239,18 @@ class TrainingTask(FairseqTask):
             return loss, size, logged
         return loss, 0, {key: 0 * value for key, value in logged.items()}
 
+    def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
+        super().optimizer_step(optimizer, model, update_num)
+        if not self._average.count:
+            has_stalled = 0 < self.cfg.average_patience <= self.stop_rule.validations_since_best
+            if not (has_stalled or 0 < self.cfg.average_after <= update_num):
+                return
+            logger.info("averaging the weights from update %d on", update_num + 1)
+        self._average.add(model.parameters(), self.cfg.average_power)
+
     def before_saving(self, model: Any) -> None:
         """Runs on all ranks, unlike `checkpoint_state`."""
+        self._average.swap_in(model.parameters())
 
     def checkpoint_state(self) -> dict[str, Any]:
         """What `set_checkpoint_dict` gets back on resume."""
@@ -239,6 +262,7 @@ class TrainingTask(FairseqTask):
             "interrupted": self.stop_rule.interrupted,
             "hours_used_up": self.stop_rule.hours_used_up,
             "vocabulary": fingerprint(self.source_dictionary.symbols),
+            "average": dict(vars(self._average)),
         }
 
     def get_checkpoint_dict(self) -> dict[str, Any]:
@@ -250,6 +274,7 @@ class TrainingTask(FairseqTask):
             validations_since_best=state["validations_since_best"],
             clock=Clock(closing=state.get("closing_seconds")),
         )
+        self._average = WeightAverage(**state.get("average", {}))
 
 
 class OneDictionaryTask(FairseqTask):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cas_lstm_plugins.errors import UserError
-from cas_lstm_plugins.plugin.tasks.averaging import AveragingConfig, AveragingTask
+from cas_lstm_plugins.plugin.tasks.training import TrainingConfig, TrainingTask
 from cas_lstm_plugins.storage.manifest import CORPUS_WEIGHTS
 from cas_lstm_plugins.text.bleu_tokenizers import choose_bleu_tokenizer, make_bleu
 from cas_lstm_plugins.text.vocabularies import subwords
@@ -27,7 +27,7 @@ _UNKNOWN_IN_REFERENCE = "UNKNOWNTOKENINREF"
 
 
 @dataclass
-class CASTranslationConfig(AveragingConfig, TranslationConfig):
+class CASTranslationConfig(TrainingConfig, TranslationConfig):
     eval_bleu_tokenizer: Optional[str] = field(  # noqa: UP045 (fairseq cannot read `str | None`)
         default=None,
         metadata={"help": "sacreBLEU's tokeniser; by default the data folder's, or one that suits the references"},
@@ -55,7 +55,7 @@ def _pair_weights(path: Path, pairs: int) -> NDArray[np.int64]:
 
 
 @register_task("cas_translation", dataclass=CASTranslationConfig)
-class CASTranslationTask(AveragingTask, TranslationTask):
+class CASTranslationTask(TrainingTask, TranslationTask):
     """fairseq's `translation`, with the same data and flags, and `TrainingTask`'s additions.
 
     Its validation BLEU has the tokeniser that `casctl evaluate` uses, where fairseq's always has `13a`. It trains
