@@ -1,5 +1,6 @@
 """An update of stack_rnn_lm_cfl against one of stack_transformer_lm_cfl. Exits 1 if the RNN is the slower.
 
+It also times the RNS-RNN against the same LSTM with vectors of one number.
 The models go through fairseq's trainer in one process, and take each batch in turn.
 """
 
@@ -32,6 +33,14 @@ def trainers_for(data: Path, stack: str) -> dict[str, Any]:
     }
 
 
+def small_trainers(data: Path) -> dict[str, Any]:
+    near_copy = training_words(data, "stack_rnn_lm_cfl", "--hidden-size", "20", "--stack-value-dim", "1")
+    return {
+        "RNS-RNN": build_trainer(training_words(data, "stack_rnn_lm_rns")),
+        "With vectors": build_trainer(near_copy),
+    }
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="from `casctl preprocess cfl`")
@@ -52,6 +61,9 @@ def main() -> int:
         missed |= ratio > TARGET
     print(f"{machine()}\n\n| --stack | Transformer | RNN, a step at a time | RNN, fused | Ratio | Target |")
     print(f"{'|---' * 6}|", *rows, sep="\n")
+    print("\n| LSTM of 20 | An update |\n|---|---|")
+    for name, total in train_in_turn(small_trainers(args.data), batches, clock).items():
+        print(f"| {name} | {1e3 * total / len(batches):.1f} ms |")
     return int(missed)
 
 

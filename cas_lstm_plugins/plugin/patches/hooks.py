@@ -1,7 +1,8 @@
 """Hooks through which a task takes part in the decisions of fairseq's trainer.
 
 This package's tasks call `install` when they are built, so a run of any other task has none of them. If a program
-builds both kinds, the trainer's hooks still act only for a task that has the attribute named here.
+builds both kinds, the trainer's hooks still act only for a task that has the attribute named here. Those
+that only save time act for both.
 
 | Attribute of the task    | What it gets                                                     |
 |--------------------------|------------------------------------------------------------------|
