@@ -3,7 +3,8 @@
 #
 # `small` trains each model for three epochs at one rate, and has the LSTMs in sweeps of their own, TASK-rnn. The sweeps
 # TASK-rns train the RNS-RNN of DuSell and Chiang (2022), with each rate of their grid as a model and each restart as a
-# seed. `small` has the two highest rates, for at most 30 epochs.
+# seed. A restart stops once it is within 0.05 nats. `small` has at most 60 epochs and the two highest rates, or only the
+# highest for the two tasks that need three states.
 #
 # Hardware: `paper` is 700 runs of at most 46,000 parameters. They need little of a GPU, so raise --jobs.
 #
@@ -15,7 +16,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 start "$@"
 
 models=("${TRANSFORMERS[@]}") rnns=() sizes=()
-rates=(--model "lr-0.01=--lr 0.01" --model "lr-0.005=--lr 0.005")
+rates=(0.01 0.005)
 for model in lstm=none lstm-sup=superposition lstm-nd=nondeterministic; do
   rnns+=(--model "${model%=*}=--arch stack_rnn_lm_cfl --stack ${model#*=}")
 done
@@ -24,11 +25,11 @@ case $scale in
     training=(--max-updates 10) rns_training=("${training[@]}")
     sizes=(--train-size 100 --valid-size 20 --test-size 2 --lengths 10 20 --test-lengths 10 24)
     ;;
-  small) training=(--max-updates 3000 --patience 0) rns_training=(--max-epochs 30) ;;
+  small) training=(--max-updates 3000 --patience 0) rns_training=(--max-epochs 60) ;;
   paper)
     training=(--search lr=log:5e-4:1e-2 --trials 10) rns_training=()
     models+=("${rnns[@]}")
-    rates+=(--model "lr-0.001=--lr 0.001" --model "lr-0.0005=--lr 0.0005")
+    rates+=(0.001 0.0005)
     ;;
 esac
 
@@ -45,7 +46,12 @@ for task in marked-reversal unmarked-reversal padded-reversal dyck hardest-cfl; 
   fi
   if wanted "$task-rns"; then
     prepare "$task" cfl "$task" "${sizes[@]}"
-    sweep "$task-rns" "$task" --arch stack_rnn_lm_rns "${rates[@]}" "${rns_training[@]}"
+    grid=()
+    for rate in "${rates[@]}"; do
+      grid+=(--model "lr-$rate=--lr $rate")
+      if [[ $scale == small && $task =~ padded|hardest ]]; then break; fi
+    done
+    sweep "$task-rns" "$task" --arch stack_rnn_lm_rns "${grid[@]}" "${rns_training[@]}" -- --stop-within 0.05
     for split in valid test; do evaluate "$task-rns" "$split"; done
   fi
 done

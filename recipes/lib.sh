@@ -133,7 +133,7 @@ start() {
   local stamp
   out=${out:-$ROOT/runs/$(basename "$0" .sh)-$scale}
   text=$out/text stamp=$out/.scale  # one for the folder: recipes share its text and data
-  [[ ! -f $stamp || $(<"$stamp") == "$scale" ]] || fail "$out is at scale $(<"$stamp"). Choose another --out."
+  [[ ! -s $stamp || $(<"$stamp") == "$scale" ]] || fail "$out is at scale $(<"$stamp"). Choose another --out."
   if $dry_run; then estimate=false && return; fi
   command -v casctl >/dev/null || use_environment "$ROOT/.venv"
   if $estimate; then
@@ -144,7 +144,7 @@ start() {
     return
   fi
   mkdir -p "$out"
-  echo "$scale" >"$stamp"
+  [[ -s $stamp ]] || echo "$scale" >"$stamp" # another recipe may be reading it
 }
 
 # by_scale SMOKE SMALL PAPER

@@ -4,10 +4,11 @@
 # In the sweep multi30k, German to English, both models have one parameter budget and the same search for their rate,
 # and train until they stop improving. The other two sweeps are English to German, on lower-cased, tokenised text, with
 # 2.6M parameters. published-en-de is the text-only transformer of Wu, Kong, Bi, Li and Kao (2021), with their
-# training, and the same with a stack. presets-en-de has the small presets' training, for at most 30 epochs. `small`
-# leaves out both.
+# training. presets-en-de has our models with the small presets' training, for at most 30 epochs. `small` leaves out
+# both.
 #
-# Hardware: `small` takes about three hours of one core. `paper` has twelve times the parameters, and wants a GPU.
+# Hardware: `small` takes about three hours of one core. At `paper` the sweep multi30k has twelve times the parameters,
+# and wants a GPU. The other two take about two hours of one core for each seed.
 #
 # Departures: no paper has the sweep multi30k, whose settings that are not searched for were chosen with the CAS-LSTM.
 # For English to German the subwords are SentencePiece's BPE, and the transformer normalises before each sublayer.
@@ -51,13 +52,11 @@ english_to_german() {
 
 if [[ $scale != small ]] && wanted published-en-de; then
   english_to_german
-  sweep published-en-de multi30k-tok --arch stack_transformer_small \
-    --model "tf=$transformer --stack none" --model "tf-nd=$transformer" "${published[@]}"
+  sweep published-en-de multi30k-tok --arch stack_transformer_small --model "tf=$transformer --stack none" \
+    "${published[@]}"
   evaluate published-en-de test
-  for model in tf tf-nd; do
-    for ((seed = 1; seed <= seeds; seed++)); do
-      average "published-en-de/$model/seed-$seed" multi30k-tok "$(by_scale 2 10 10)" 5 --even-if-worse
-    done
+  for ((seed = 1; seed <= seeds; seed++)); do
+    average "published-en-de/tf/seed-$seed" multi30k-tok "$(by_scale 2 10 10)" 5 --even-if-worse
   done
 fi
 
@@ -65,8 +64,8 @@ if [[ $scale != small ]] && wanted presets-en-de; then
   english_to_german
   recurrent="--arch cas_lstm_small --parameter-budget 2.6M"
   sweep presets-en-de multi30k-tok --arch stack_transformer_small --max-epochs "$(by_scale 1 30 30)" \
-    --model "tf=$transformer --stack none" --model "tf-nd=$transformer" \
-    --model "lstm=$recurrent --encoder-cell lstm --decoder-cell lstm" --model "cas=$recurrent"
+    --model "lstm=$recurrent --encoder-cell lstm --decoder-cell lstm" --model "cas=$recurrent" \
+    --model "tf-nd=$transformer --dropout 0.3 --weight-decay 0.1" # as the recurrent models have
   for split in valid test; do evaluate presets-en-de "$split"; done
 fi
 

@@ -53,7 +53,9 @@ def test_a_dry_run_gives_commands_that_parse_and_writes_nothing(recipe, scale, t
     sweeps = [options for name, options in commands if name == "sweep"]
     assert sweeps and commands[-1][0] == "report" and commands[-1][1]["note"][1].startswith("Departures")
     for sweep in sweeps:
-        assert sweep["arch"] in ARCHITECTURES and sweep["seeds"] == 2 and len(parse_models(sweep["model"])) > 1
+        assert sweep["arch"] in ARCHITECTURES and sweep["seeds"] == 2
+        reproduces = str(sweep["out"]).endswith(("-rns", "published-en-de"))  # the other sweeps compare
+        assert reproduces or len(parse_models(sweep["model"])) > 1
         assert sweep["precision"] == ("auto" if scale == "paper" else None)
         searches = recipe.stem in SEARCHING[scale] or Path(sweep["out"]).name in SEARCHING[scale]
         searches &= not str(sweep["out"]).endswith(("-rns", "-en-de"))  # published protocols with fixed rates
