@@ -180,6 +180,8 @@ def _should_stop_early(trainer: Any, scheduled: bool, cfg: Any, score: float | N
         trainer.lr_step_update()
     rule = trainer.task.stop_rule
     is_close_enough = rule.above_bound <= getattr(trainer.task.cfg, "stop_within", 0)
+    if is_close_enough:
+        logger.info("stopping early: close enough to the lower bound")
     return rule.out_of_patience(score, cfg.checkpoint, min_gain) or is_close_enough
 
 

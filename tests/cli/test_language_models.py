@@ -72,6 +72,8 @@ def test_a_run_stops_at_the_first_validation_that_is_close_enough_to_the_bound(c
         log = (run / "train.log").read_text(encoding="utf-8")
         return [float(nats) for nats in re.findall(r"cross-entropy difference: (\S+) nats", log)]
 
+    for part in (["--max-valid-steps", 1], ["--valid-subset", "test"], ["--disable-validation"]):
+        assert "all of the split 'valid'" in casctl(*train, "--stop-within", 0.3, *part, status=1).err
     assert "Stopped by --stop-within 0.3." in casctl(*train, "--stop-within", 0.3).err
     *earlier, last = logged()
     assert min(earlier) > 0.3 >= last

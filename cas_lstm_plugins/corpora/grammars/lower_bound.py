@@ -42,5 +42,5 @@ class LowerBound:
             )
         shortest, longest = span or (min(self.lengths), max(self.lengths))
         cost_of_lengths = len(strings) * math.log(len(language.lengths(shortest, longest)))
-        tokens = sum(self.lengths) + len(strings)  # each string's end is predicted too
-        self.cross_entropy = (cost_of_lengths - math.fsum(self.log_probs)) / tokens
+        self.tokens = sum(self.lengths) + len(strings)  # each string's end is predicted too
+        self.cross_entropy = (cost_of_lengths - math.fsum(self.log_probs)) / self.tokens

@@ -78,6 +78,7 @@ class LMFamily(Family[LMEvalOptions, "LanguageModel"]):
         sentence_lm.check_criterion(args)
         if task == "cas_sentence_lm":
             sentence_lm.check_task(args)
+            sentence_lm.check_goal(args)
         if task == "cas_stream_lm":
             stream_lm.check_streams(args)
             stream_lm.check_batch(args.max_tokens)

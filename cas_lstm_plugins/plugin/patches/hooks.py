@@ -77,9 +77,10 @@ def _settings_to_share(trainer: Any) -> dict[str, Any]:
     cfg = trainer.cfg
     batches = (cfg.dataset.max_tokens, cfg.dataset.batch_size, list(cfg.optimization.update_freq))
     precision = (cfg.common.fp16, cfg.common.bf16, trainer.task.cfg.tf32)
+    goals = (trainer.task.cfg.min_gain, getattr(trainer.task.cfg, "stop_within", 0))
     return {
         "batches, or numbers of processes": (batches, trainer.task.cfg.batch_pieces),
-        "limits": (cfg.optimization.max_update, cfg.optimization.max_epoch, cfg.checkpoint.patience),
+        "limits": (cfg.optimization.max_update, cfg.optimization.max_epoch, cfg.checkpoint.patience, *goals),
         "seeds, rates or precisions": (cfg.common.seed, list(cfg.optimization.lr), precision),
         "models": sum(parameter.numel() for parameter in trainer.get_model().parameters()),
     }

@@ -9,7 +9,6 @@ from typing import Any
 
 from fairseq.tasks import register_task
 from fairseq.tasks.language_modeling import SAMPLE_BREAK_MODE_CHOICES, LanguageModelingConfig, LanguageModelingTask
-from omegaconf import II
 
 from cas_lstm_plugins.architectures.base import flag_name
 from cas_lstm_plugins.errors import UserError
@@ -25,7 +24,6 @@ class SentenceLMConfig(TrainingConfig, LanguageModelingConfig):
     stop_within: float = field(
         default=0.0, metadata={"help": "stop once validation is this many nats from a grammar's lower bound; 0 never"}
     )
-    valid_subset: str = II("dataset.valid_subset")
 
 
 _FIXED = {
@@ -40,9 +38,23 @@ _FIXED = {
 }
 
 
+_NEEDS_WHOLE_SPLIT = "--stop-within needs validation on all of the split 'valid', and no other. Leave it out."
+
+
 def _grammar_of(data: str) -> Any:
-    """The manifest's entry for a context-free task, or None."""
-    return read_manifest(Path(data), DataManifest).details.get("cfl")
+    """The manifest's entry for a context-free task."""
+    cfl = read_manifest(Path(data), DataManifest).details.get("cfl")
+    if not cfl:
+        raise UserError("--stop-within needs data from `casctl preprocess cfl`. Leave it out.")
+    return cfl
+
+
+def check_goal(args: Any) -> None:
+    """Finds in fairseq-train's arguments what the task would find only at its first validation."""
+    if args.stop_within:
+        _grammar_of(args.data)
+        if args.valid_subset != "valid" or args.max_valid_steps is not None or args.disable_validation:
+            raise UserError(_NEEDS_WHOLE_SPLIT)
 
 
 def check_task(config: Any) -> None:
@@ -52,8 +64,6 @@ def check_task(config: Any) -> None:
                 raise UserError(f"{reason}. Leave out {flag_name(option)}.")
     if not 0 <= config.stop_within < math.inf:
         raise UserError(f"--stop-within is {config.stop_within}; it must be at least 0.")
-    if config.stop_within and (config.valid_subset != "valid" or not _grammar_of(config.data)):
-        raise UserError("--stop-within needs the split 'valid' of data from `casctl preprocess cfl`. Leave it out.")
 
 
 def check_criterion(config: Any) -> None:
@@ -76,20 +86,21 @@ class SentenceLMTask(TrainingTask, LanguageModelingTask):
         return super().build_criterion(cfg, *args, **kwargs)
 
     @functools.cached_property
-    def _lower_bound(self) -> float:
+    def _lower_bound(self) -> Any:
         from cas_lstm_plugins.corpora.grammars.lower_bound import LowerBound
 
         cfl = _grammar_of(self.cfg.data)
         path = Path(self.cfg.data, "text", "valid.txt")
         strings = path.read_text(encoding="utf-8").removesuffix("\n").split("\n")
         span = cfl["lengths"]["valid"]
-        return LowerBound(
-            strings, grammar=cfl["grammar"], rules=cfl.get("rules"), span=span, source=str(path)
-        ).cross_entropy
+        return LowerBound(strings, grammar=cfl["grammar"], rules=cfl.get("rules"), span=span, source=str(path))
 
     def post_validate(self, model: Any, stats: Any, meters: Any) -> None:
         """fairseq calls this after each validation. Its criteria log `nll_loss` only if `loss` is not per token."""
-        if self.cfg.stop_within:
-            bits = meters.get("nll_loss", meters["loss"]).avg
-            self.stop_rule.above_bound = float(bits) * math.log(2) - self._lower_bound
-            logger.info("cross-entropy difference: %.4f nats", self.stop_rule.above_bound)
+        if not self.cfg.stop_within:
+            return
+        bits = meters.get("nll_loss", meters["loss"])
+        if bits.count != self._lower_bound.tokens:
+            raise UserError(_NEEDS_WHOLE_SPLIT)
+        self.stop_rule.above_bound = float(bits.avg) * math.log(2) - self._lower_bound.cross_entropy
+        logger.info("cross-entropy difference: %.4f nats", self.stop_rule.above_bound)
