@@ -238,7 +238,7 @@ finish() {
   local departures note
   departures=$(recipe_help | awk -v RS= 'sub(/^Departures/, "& at the scale paper") { gsub(/\n/, " "); print }')
   note=$(by_scale "Scale smoke: this shows that the recipe runs, and its figures mean nothing." \
-    "Scale small: smaller models and shorter training than the paper's, whose figures this does not reproduce." \
+    "Scale small: less training than the paper's, and in most sweeps smaller models, so expect worse figures." \
     "Scale paper.")
   run report "$out" --title "$(sed -n '2s/^# //p' "$0")" --note "$note" --note "$departures" \
     --published "$ROOT/recipes/published.json"

@@ -154,7 +154,7 @@ def _estimate_model(sweep: Sweep, name: str, workers: Workers, jobs: int, scale:
         parameters=plan.parameters,
         update_seconds=update_seconds,
         updates=updates,
-        may_stop_early=args.patience > 0,
+        may_stop_early=args.patience > 0 or getattr(args, "stop_within", 0) > 0,
         runs=sweep.trials + sweep.seeds,
         seconds=update_seconds * (trial_updates * share_of_turns(sweep.trials) + updates * share_of_turns(sweep.seeds)),
         disk=(sweep.trials + sweep.seeds) * checkpoints * checkpoint_bytes,
