@@ -8,7 +8,7 @@
 # both.
 #
 # Hardware: `small` takes about three hours of one core. At `paper` the sweep multi30k has twelve times the parameters,
-# and wants a GPU. The other two take about two hours of one core for each seed.
+# and wants a GPU. The other two take two to four hours of one core for each seed.
 #
 # Departures: no paper has the sweep multi30k, whose settings that are not searched for were chosen with the CAS-LSTM.
 # For English to German the subwords are SentencePiece's BPE, and the transformer normalises before each sublayer.
