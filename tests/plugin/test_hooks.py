@@ -1,6 +1,8 @@
 import multiprocessing
 import subprocess
 import sys
+import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +16,15 @@ from cas_lstm_plugins.plugin import stopping
 from cas_lstm_plugins.plugin.patches import hooks
 
 
+def wait_until_signals_are_taken(pid):
+    """Linux drops a signal while another of its kind is pending."""
+    for _ in range(6000):
+        if f"ShdPnd:\t{'0' * 16}" in Path(f"/proc/{pid}/status").read_text():
+            return
+        time.sleep(0.01)
+    pytest.fail("The worker never took its signal.")
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who sent a signal")
 @pytest.mark.parametrize("name", ["TERM", "INT"])
 def test_loader_workers_outlast_a_signal_from_outside_but_obey_their_parent(name):
@@ -25,6 +36,7 @@ def test_loader_workers_outlast_a_signal_from_outside_but_obey_their_parent(name
     [worker] = set(multiprocessing.active_children()) - others
 
     subprocess.run(["sh", "-c", f"kill -{name} {worker.pid}"], check=True)
+    wait_until_signals_are_taken(worker.pid)
     assert list(batches) == [1] * 19
 
     worker.terminate()
