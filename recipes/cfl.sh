@@ -3,8 +3,8 @@
 #
 # `small` trains each model for three epochs at one rate, and has the LSTMs in sweeps of their own, TASK-rnn. The sweeps
 # TASK-rns train the RNS-RNN of DuSell and Chiang (2022), with each rate of their grid as a model and each restart as a
-# seed. A restart stops once it is within 0.05 nats. `small` has at most 100 epochs and the two highest rates, or only
-# the highest for the two tasks that need three states.
+# seed. A restart stops once it is within 0.05 nats. `small` has the two highest rates, or only the highest for the
+# two tasks that need three states.
 #
 # Hardware: `paper` is 700 runs of at most 46,000 parameters. They need little of a GPU, so raise --jobs.
 #
@@ -15,7 +15,7 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
 start "$@"
 
-models=("${TRANSFORMERS[@]}") rnns=() sizes=()
+models=("${TRANSFORMERS[@]}") rnns=() sizes=() rns_training=()
 rates=(0.01 0.005)
 for model in lstm=none lstm-sup=superposition lstm-nd=nondeterministic; do
   rnns+=(--model "${model%=*}=--arch stack_rnn_lm_cfl --stack ${model#*=}")
@@ -25,9 +25,9 @@ case $scale in
     training=(--max-updates 10) rns_training=("${training[@]}")
     sizes=(--train-size 100 --valid-size 20 --test-size 2 --lengths 10 20 --test-lengths 10 24)
     ;;
-  small) training=(--max-updates 3000 --patience 0) rns_training=(--max-epochs 100) ;;
+  small) training=(--max-updates 3000 --patience 0) ;;
   paper)
-    training=(--search lr=log:5e-4:1e-2 --trials 10) rns_training=()
+    training=(--search lr=log:5e-4:1e-2 --trials 10)
     models+=("${rnns[@]}")
     rates+=(0.001 0.0005)
     ;;
